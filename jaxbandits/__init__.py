@@ -1,0 +1,38 @@
+"""A JAX simulator for bandits that learn from preferences.
+
+The names below are the public interface. Importing the package changes no JAX setting.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxbandits.core.errors import InputError as InputError
+    from jaxbandits.core.errors import SimulationError as SimulationError
+    from jaxbandits.data.problem import Problem as Problem
+    from jaxbandits.numerics.fits import fit_duels as fit_duels
+    from jaxbandits.numerics.spanner import barycentric_spanner as barycentric_spanner
+    from jaxbandits.studies.api import run as run
+    from jaxbandits.studies.results import Results as Results
+
+# Names load on first use, so that `--help` and the numerical functions do not wait for pandas.
+_HOMES = {
+    "InputError": "core.errors",
+    "Problem": "data.problem",
+    "Results": "studies.results",
+    "SimulationError": "core.errors",
+    "barycentric_spanner": "numerics.spanner",
+    "fit_duels": "numerics.fits",
+    "run": "studies.api",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Records, protocols and random streams that every other layer shares."""

@@ -1,0 +1,12 @@
+"""Stated limits. Input past one is refused before any work starts."""
+
+HORIZON = 10_000_000
+QUESTIONS = 10_000_000  # in one run
+USERS = 100_000
+SEEDS = 100_000
+RUNS = 10_000_000  # users × seeds
+GRID_POINTS = 10_000
+DIMENSION = 256
+VECTORS = 1_000_000  # arms, or key-terms
+FILE_BYTES = 2**29
+WORKING_BYTES = 2**32  # for the blocks that are in flight on a CPU

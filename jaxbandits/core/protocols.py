@@ -1,0 +1,54 @@
+"""What the engine asks of a policy and of an environment. Both are pytrees of pure methods."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from jax import Array
+
+from jaxbandits.core.records import Action, Context, Feedback, Offer, Setup
+
+
+class Policy(Protocol):
+    """One learner. The engine batches it over users and seeds.
+
+    Two more members are optional:
+
+    - `ask(key, state, context) -> Action` holds a conversation. Without it, or if it is None,
+      the policy is asked no questions.
+    - `diagnostics(state) -> dict` gives running counts that are reported with the regret.
+    """
+
+    def init(self, key: Array, setup: Setup, capacity: int) -> Any:
+        """The first state. `update` will be called at most `capacity` times."""
+
+    def select(self, key: Array, state: Any, context: Context) -> Action: ...
+
+    def update(self, state: Any, context: Context, action: Action, feedback: Feedback) -> Any: ...
+
+
+def asker(policy: Policy) -> Callable[[Array, Any, Context], Action] | None:
+    """The policy's `ask`, if it holds conversations."""
+    return getattr(policy, "ask", None)
+
+
+class Environment(Protocol):
+    """A set of users. `truth` is whatever one run hides from its policy."""
+
+    @property
+    def setup(self) -> Setup: ...
+
+    def init(self, key: Array, user: Array) -> Any:
+        """The truth of one run. All users of a seed get the same key."""
+
+    def draw(self, key: Array) -> Any:
+        """One round's randomness, which all users and policies of a seed share.
+
+        It is drawn for a whole chunk of rounds at once, so keep it small.
+        """
+
+    def offer(self, truth: Any, draw: Any) -> Offer: ...
+
+    def respond(self, key: Array, truth: Any, context: Context, action: Action) -> Feedback: ...
+
+    def regrets(self, truth: Any, context: Context, action: Action) -> dict[str, Array]:
+        """This round's expected regret under the key "regret", and any other kinds beside it."""

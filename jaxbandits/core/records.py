@@ -1,0 +1,94 @@
+"""What passes between an environment and a policy. Shapes are for one learner."""
+
+from typing import Literal
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.core.pytree import Scalar, pytree, static
+
+Kind = Literal["click", "pair", "assortment"]
+
+NOTHING = -1
+"""The choice of a user who does not click, or who takes the outside option."""
+
+
+@pytree
+class Catalogue:
+    arms: Array  # [arms, d]
+    key_terms: Array  # [key-terms, d]
+    spanner: Array  # indices of the key-terms' barycentric spanner
+    affine_spanner: Array  # indices of key-terms whose differences span all differences
+
+
+@pytree
+class Setup:
+    """What a policy may know of its world before the first round."""
+
+    catalogue: Catalogue
+    question_kind: Kind = static()
+    set_size: int = static()  # the most arms or key-terms that are shown at once
+
+    @property
+    def dimension(self) -> int:
+        return self.catalogue.arms.shape[1]
+
+
+@pytree
+class Offer:
+    """The arms that can be played in one round, in no particular order."""
+
+    arms: Array  # [pool] indices into the catalogue
+    features: Array  # [pool, d]
+    revenues: Array | None = None  # [pool]
+
+
+@pytree
+class Action:
+    """What is shown to the user: positions in the offer, or key-terms if it is a question."""
+
+    index: Array  # [shown]
+    mask: Array  # [shown], True where the slot is used
+    kind: Kind = static()
+    is_question: bool = static(default=False)
+
+    @classmethod
+    def showing(cls, index: Array, kind: Kind, *, is_question: bool = False) -> "Action":
+        """An action that uses all its slots."""
+        return cls(index, jnp.ones(index.shape, bool), kind, is_question)
+
+
+@pytree
+class Feedback:
+    chosen: Array  # the slot of the action that won or was clicked, or NOTHING
+
+
+@pytree
+class Context:
+    """What a policy sees when it acts.
+
+    A whole batch shares `round` and `step`, so a `lax.cond` on them stays a branch under `vmap`.
+    """
+
+    setup: Setup
+    offer: Offer
+    round: Array  # counts from 1
+    step: Array  # observations so far, on arms and key-terms together
+
+    def shown(self, action: Action) -> Array:
+        """The features [shown, d] of an action; zero in unused slots.
+
+        An index out of range gives NaN, which stops the study, where plain indexing would clip it.
+        """
+        table = self.setup.catalogue.key_terms if action.is_question else self.offer.features
+        rows = table.at[action.index].get(mode="fill", wrap_negative_indices=False)
+        return jnp.where(action.mask[:, None], rows, 0)
+
+
+@pytree
+class Belief:
+    """The confidence ellipsoid ‖θ − theta‖_M ≤ radius."""
+
+    theta: Array  # [d]
+    whitener: Array  # [d, d], the W with WᵀW = M⁻¹
+    radius: Scalar  # the papers' α

@@ -1,0 +1,77 @@
+"""Maximum-likelihood fits to logged preferences."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxbandits.core.errors import InputError, unknown
+from jaxbandits.numerics.likelihoods import DuelLikelihood, Likelihood, expand
+from jaxbandits.numerics.links import LINKS
+from jaxbandits.numerics.newton import minimize
+from jaxbandits.numerics.validation import numbers, require
+
+_STEPS = 30
+
+
+class Fit(NamedTuple):
+    theta: Array  # [d]
+    converged: Array  # False if the steps ran out, or if no finite estimate exists
+    residual: Array  # the most that one more Newton step would change any fitted utility
+
+
+@functools.partial(jax.jit, static_argnames="steps")
+@jax.default_matmul_precision("highest")
+def _solve(likelihood: Likelihood, observations: Any, regularization: Array, steps: int) -> Fit:
+    rows = jax.vmap(likelihood.design)(observations)
+    start = jnp.zeros(rows.shape[-1], rows.dtype)
+    final = minimize(lambda theta: expand(likelihood, theta, observations), start, regularization, steps)
+    # The gradient vanishes on separable data too, as θ runs away. The step does not.
+    residual = jnp.max(jnp.abs(rows @ final.step), initial=0)
+    tolerance = 3 * jnp.sqrt(jnp.finfo(rows.dtype).eps)
+    converged = (residual <= tolerance) & jnp.isfinite(final.loss) & (regularization >= 0)
+    return Fit(final.theta, converged, residual)
+
+
+def _fit(likelihood: Likelihood, observations: Any, regularization: ArrayLike, steps: int) -> Fit:
+    ridge = numbers("regularization", regularization)
+    require("regularization", ridge, ridge >= 0, "it must be at least 0")
+    if steps < 1:
+        raise InputError(f"steps is {steps}, but it must be at least 1.")
+    return _solve(likelihood, observations, jnp.asarray(ridge, float), steps)
+
+
+def fit_duels(
+    differences: ArrayLike,
+    wins: ArrayLike,
+    *,
+    regularization: ArrayLike,
+    link: str = "sigmoid",
+    steps: int = _STEPS,
+) -> Fit:
+    """Fit θ to duels by Eq. 6 of the dueling paper. It works under `jit` and `vmap`.
+
+    Args:
+        differences: [n, d], the first contestant's features minus the second's.
+        wins: [n], 1 where the first won and 0 where the second did.
+        regularization: The ridge λ, which may be 0.
+        link: "sigmoid" (Bradley-Terry) or "linear".
+        steps: The number of damped Newton steps.
+
+    >>> fit = fit_duels([[1.0]] * 4, [1, 1, 1, 0], regularization=0)
+    >>> round(float(fit.theta[0]), 4), bool(fit.converged)  # log 3
+    (1.0986, True)
+    """
+    rows, won = numbers("differences", differences, "n", "d"), numbers("wins", wins, "n")
+    if len(won) != len(rows):
+        raise InputError(f"differences has {len(rows)} rows, but wins has {len(won)}.")
+    valid = (won == 0) | (won == 1)
+    require("wins", won, valid, "each must be 0 or 1")
+    if link not in LINKS:
+        raise unknown("link", link, LINKS)
+    # Under jit a bad value cannot raise; NaN makes the fit report that it did not converge.
+    signs = jnp.where(valid, jnp.where(won == 1, 1.0, -1.0), jnp.nan)
+    return _fit(DuelLikelihood(link), signs[:, None] * jnp.asarray(rows, float), regularization, steps)

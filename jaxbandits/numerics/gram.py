@@ -1,0 +1,76 @@
+"""A Gram matrix M, held as its whitener: the lower-triangular W with WᵀW = M⁻¹.
+
+‖x‖_{M⁻¹} is then ‖Wx‖. Updating the triangular factor keeps widths accurate in float32 where
+updating M⁻¹ itself drifts. All factorisations are here, and none calls LAPACK, whose batched
+routines have been reported to deadlock in jax 0.10.2.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.core.pytree import Scalar
+from jaxbandits.numerics.lanes import dot_rows, inner, over_lanes, positions
+
+
+def ridge_whitener(ridge: Scalar, dimension: int) -> Array:
+    """The whitener of ridge·I."""
+    return jnp.eye(dimension) / jnp.sqrt(ridge)
+
+
+def whitener_of(matrix: Array) -> Array:
+    """The inverse Cholesky factor of a positive semi-definite matrix [d, d].
+
+    A pivot that rounding has erased is raised to the rounding level, so the result stays finite.
+    """
+    size = len(matrix)
+    diagonal = jnp.diagonal(matrix)
+    floor = jnp.where(diagonal > 0, size * jnp.finfo(matrix.dtype).eps * diagonal, 1)
+
+    def eliminate(k: Array, rows: Array) -> Array:
+        resolved = rows[k, k] > floor[k]
+        pivot = rows[k] / jnp.sqrt(jnp.maximum(rows[k, k], floor[k]))
+        below = jnp.where(resolved & (jnp.arange(size) > k), pivot[:size], 0)
+        return jnp.where(jnp.arange(size)[:, None] == k, pivot, rows - jnp.outer(below, pivot))
+
+    augmented = jnp.concatenate([matrix, jnp.eye(size, dtype=matrix.dtype)], axis=1)
+    return jax.lax.fori_loop(0, size, eliminate, augmented)[:, size:]
+
+
+@over_lanes
+def _add_row(whitener: Array, f: Array) -> Array:
+    """chol(I + ffᵀ)⁻¹·W, by that factor's closed form. With f = Wz it is the whitener of M + zzᵀ."""
+    i, j = positions(f)[:, None], positions(f)[None]
+    earlier = jnp.where(i < j, f[:, None], 0)
+    before = jax.lax.optimization_barrier(1 + inner(earlier, earlier))
+    after = before + f * f
+    root = jnp.sqrt(before) * jnp.sqrt(after)
+    # The diagonal is before/root. Near 1 it is applied as a difference, or tiny updates would be lost.
+    tiny = f * f < before
+    diagonal = jnp.where(tiny, -f * f / (after + root), before / root)
+    factor = jax.lax.optimization_barrier(jnp.where(i == j, diagonal, -earlier * (f / root)))
+    return jnp.where(tiny[:, None], whitener, 0) + inner(factor[:, :, None], whitener)
+
+
+def add_rows(whitener: Array, rows: Array) -> Array:
+    """The whitener of M + Σ zzᵀ over rows[r, d]."""
+
+    def add(current: Array, row: Array) -> tuple[Array, None]:
+        return _add_row(current, dot_rows(current, row)), None
+
+    return jax.lax.scan(add, whitener, rows)[0]
+
+
+def solve(whitener: Array, vector: Array) -> Array:
+    """M⁻¹·vector."""
+    return dot_rows(whitener.T, dot_rows(whitener, vector))
+
+
+def quadratic_forms(vectors: Array, matrix: Array) -> Array:
+    """vᵀAv for each row of vectors[n, d] and a symmetric A[d, d].
+
+    For thousands of vectors that a batch shares, this is one large matrix product.
+    """
+    i, j = np.triu_indices(len(matrix))
+    return (vectors[:, i] * vectors[:, j]) @ (matrix[i, j] * np.where(i == j, 1, 2).astype(matrix.dtype))

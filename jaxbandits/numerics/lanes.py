@@ -1,0 +1,69 @@
+"""Kernels that are called for one learner but run with the batch as the last axis.
+
+`vmap` puts the batch first, which leaves the innermost loop over a short axis (d = 10) that a CPU
+cannot vectorise. With the batch last, each SIMD lane or GPU thread holds one run.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+def over_lanes(kernel: Callable[..., Array]) -> Callable[..., Array]:
+    """Make every `vmap` of `kernel` append an axis to its arguments, of size 1 where they are shared.
+
+    The kernel must address leading axes only, and broadcast over the rest.
+    """
+
+    @jax.custom_batching.custom_vmap
+    @jax.jit
+    def wrapped(*arrays: Array) -> Array:
+        # Without the barrier XLA recomputes the arguments, random bits and all, inside every loop.
+        return kernel(*map(jax.lax.optimization_barrier, arrays))
+
+    @wrapped.def_vmap
+    def rule(size: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        pairs = list(zip(arrays, batched, strict=True))
+        if size == 1:  # a last axis of length 1 would stop the loop from being vectorised
+            return wrapped(*(x[0] if own else x for x, own in pairs))[None], True
+        result = wrapped(*(jnp.moveaxis(x, 0, -1) if own else x[..., None] for x, own in pairs))
+        return jnp.moveaxis(jnp.broadcast_to(result, (*result.shape[:-1], size)), -1, 0), True
+
+    @functools.wraps(kernel)
+    def call(*arrays: ArrayLike) -> Array:
+        return wrapped(*map(jnp.asarray, arrays))
+
+    return call
+
+
+def positions(array: Array) -> Array:
+    """0, 1, … along the first axis, shaped to broadcast against `array`."""
+    return jnp.arange(len(array), dtype=jnp.int32).reshape(-1, *[1] * (array.ndim - 1))
+
+
+def inner(a: Array, b: Array) -> Array:
+    """Σ_k a[k]·b[k], written out so that it fuses into one loop over the lanes."""
+    return functools.reduce(jnp.add, (a[k] * b[k] for k in range(len(a))))
+
+
+@over_lanes
+def dot_rows(vectors: Array, weights: Array) -> Array:
+    """vectors[n, d] · weights[d] -> [n]."""
+    return inner(vectors.swapaxes(0, 1), weights)
+
+
+@over_lanes
+def transform_rows(vectors: Array, matrix: Array) -> Array:
+    """vectors[n, d], matrix[m, d] -> [n, m]: the matrix applied to each row."""
+    return inner(vectors.swapaxes(0, 1)[:, :, None], matrix.swapaxes(0, 1))
+
+
+@over_lanes
+def squared_lengths(vectors: Array) -> Array:
+    """vectors[n, d] -> [n]."""
+    columns = vectors.swapaxes(0, 1)
+    return inner(columns, columns)

@@ -1,0 +1,37 @@
+"""Links μ from a difference in utility to the chance of winning a duel. μ(−m) = 1 − μ(m)."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Link:
+    probability: Callable[[Array], Array]  # μ
+    slope: Callable[[Array], Array]  # μ′
+    integral: Callable[[Array], Array]  # m of Eq. 6, with m′ = μ
+    kappa: float  # the least slope that the theory may assume
+
+
+def _linear(margin: Array) -> Array:
+    return jnp.clip((1 + margin) / 2, 0, 1)
+
+
+LINKS = {
+    "sigmoid": Link(
+        probability=jax.nn.sigmoid,
+        slope=lambda margin: jax.nn.sigmoid(margin) * jax.nn.sigmoid(-margin),
+        integral=jax.nn.softplus,
+        kappa=1 / (2 + 2 * math.cosh(2)),  # σ′(2): unit vectors differ by at most 2
+    ),
+    "linear": Link(
+        probability=_linear,
+        slope=lambda margin: (jnp.abs(margin) < 1).astype(margin.dtype) / 2,
+        integral=lambda margin: _linear(margin) ** 2 + jnp.maximum(margin - 1, 0),
+        kappa=0.5,  # only where the link is not clipped
+    ),
+}

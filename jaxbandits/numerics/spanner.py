@@ -1,0 +1,51 @@
+"""Barycentric spanners. They are found once per problem, on the host, in float64."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxbandits.numerics.validation import numbers
+
+
+def _coordinates(vectors: np.ndarray, scale: float, dtype: np.dtype) -> np.ndarray:
+    """Coordinates [K, rank] in the vectors' span, less what is only the rounding of `dtype` at `scale`."""
+    rounding = np.finfo(dtype).eps if dtype.kind == "f" else 0.0
+    left, singular_values, _ = np.linalg.svd(vectors, full_matrices=False)
+    return left[:, singular_values > max(4 * float(rounding), 1e-12) * scale]
+
+
+def _spanner(coordinates: np.ndarray) -> np.ndarray:
+    # A greedy start, then swaps: one on a coefficient c multiplies the basis's volume by |c|.
+    basis, remainder = [], coordinates.copy()
+    for _ in range(coordinates.shape[1]):
+        lengths = np.linalg.norm(remainder, axis=1)
+        basis.append(int(lengths.argmax()))
+        direction = remainder[basis[-1]] / lengths.max()
+        remainder -= np.outer(remainder @ direction, direction)
+    while basis:
+        coefficients = np.abs(coordinates @ np.linalg.inv(coordinates[basis]))
+        if coefficients.max() <= 1 + 1e-9:
+            break
+        vector, slot = np.unravel_index(coefficients.argmax(), coefficients.shape)
+        basis[slot] = int(vector)
+    return np.sort(np.array(basis, dtype=np.int32))
+
+
+def barycentric_spanner(vectors: ArrayLike) -> np.ndarray:
+    """Indices of rows of vectors[K, d] that give every row with coefficients in [−1, 1].
+
+    There are as many indices as the rows' rank, which depends on their values, so this does not
+    work under `jit`.
+
+    >>> barycentric_spanner([[1, 0], [0, 2], [0.5, 1], [3, 0]]).tolist()
+    [1, 3]
+    """
+    rows = numbers("vectors", vectors, "K", "d")
+    exact = rows.astype(np.float64)
+    return _spanner(_coordinates(exact, float(np.linalg.norm(exact)), rows.dtype))
+
+
+def affine_spanner(vectors: np.ndarray) -> np.ndarray:
+    """Up to d + 1 rows whose differences span the differences of all rows."""
+    exact = vectors.astype(np.float64)
+    centered = _coordinates(exact - exact.mean(0), float(np.linalg.norm(exact)), vectors.dtype)
+    return _spanner(np.column_stack([centered, np.full(len(exact), len(exact) ** -0.5)]))
