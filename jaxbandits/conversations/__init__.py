@@ -1,0 +1,1 @@
+"""When to ask about key-terms, and which ones."""

@@ -1,0 +1,72 @@
+"""Key-term selectors: (key, belief, context) -> the indices [set_size] of the key-terms to show."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.core.errors import InputError
+from jaxbandits.core.pytree import pytree, static
+from jaxbandits.core.records import Belief, Context
+from jaxbandits.numerics.gram import quadratic_forms
+from jaxbandits.numerics.lanes import transform_rows
+from jaxbandits.numerics.pairs import farthest_pair
+from jaxbandits.numerics.sampling import pick_best, sample_distinct
+
+
+def _question_size(context: Context, available: int, source: str = "the problem") -> int:
+    size = context.setup.set_size
+    if size > available:
+        raise InputError(f"A question shows {size} distinct key-terms, but {source} has only {available}.")
+    return size
+
+
+@pytree
+class RandomKeyTerms:
+    """Distinct key-terms at random."""
+
+    def __call__(self, key: Array, belief: object, context: Context) -> Array:
+        count = len(context.setup.catalogue.key_terms)
+        return sample_distinct(key, count, _question_size(context, count))
+
+
+@pytree
+class SpannerKeyTerms:
+    """Distinct spanner elements at random (line 6 of Algorithm 1).
+
+    The differences of a linear spanner leave one direction unasked; those of an affine one do not.
+    """
+
+    affine: bool = static(default=False)
+
+    def __call__(self, key: Array, belief: object, context: Context) -> Array:
+        catalogue = context.setup.catalogue
+        spanner = catalogue.affine_spanner if self.affine else catalogue.spanner
+        size = _question_size(context, len(spanner), "the key-terms' spanner")
+        return spanner[sample_distinct(key, len(spanner), size)]
+
+
+@pytree
+class RandomAndFarthestKeyTerm:
+    """One key-term at random, and the one farthest from it in M⁻¹."""
+
+    def __call__(self, key: Array, belief: Belief, context: Context) -> Array:
+        key_terms = context.setup.catalogue.key_terms
+        _question_size(context, len(key_terms))
+        first_key, second_key = jax.random.split(key)
+        first = sample_distinct(first_key, len(key_terms), 1)[0]
+        # Centring changes no distance, and keeps the expanded square from cancelling.
+        centered = key_terms - key_terms.mean(0)
+        inverse = belief.whitener.T @ belief.whitener
+        pull = inverse @ centered[first]
+        distances = quadratic_forms(centered, inverse) - 2 * centered @ pull + centered[first] @ pull
+        return jnp.stack([first, pick_best(second_key, distances)])
+
+
+@pytree
+class FarthestKeyTerms:
+    """The two key-terms farthest apart in M⁻¹. The cost is quadratic in their number."""
+
+    def __call__(self, key: Array, belief: Belief, context: Context) -> Array:
+        key_terms = context.setup.catalogue.key_terms
+        _question_size(context, len(key_terms))
+        return farthest_pair(key, transform_rows(key_terms, belief.whitener), jnp.ones(len(key_terms), bool))

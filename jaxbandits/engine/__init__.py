@@ -1,0 +1,1 @@
+"""The one loop that every policy and environment runs in."""

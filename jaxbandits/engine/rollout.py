@@ -1,0 +1,64 @@
+"""Rounds under `lax.scan`, and runs under `vmap`."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxbandits.core.protocols import Environment, Policy, asker
+from jaxbandits.core.streams import Stream, stream_key
+from jaxbandits.engine.round import Clock, Outcome, play_round
+
+
+def timetable(policy: Policy, questions: np.ndarray) -> tuple[Clock, int]:
+    """The clocks [rounds] of a schedule, on the host, and how many observations the policy will get."""
+    asked = questions if asker(policy) else np.zeros_like(questions)
+    totals = np.cumsum(asked + 1)
+    columns: list[Any] = [np.arange(1, len(asked) + 1), totals - asked - 1, asked]
+    return Clock(*(column.astype(np.int32) for column in columns)), int(totals[-1])
+
+
+def start_run(policy: Policy, environment: Environment, seed: Array, user: Array, capacity: int) -> Any:
+    with jax.default_matmul_precision("highest"):
+        return policy.init(stream_key(Stream.INIT, seed, user), environment.setup, capacity)
+
+
+def rollout(
+    policy: Policy, environment: Environment, seed: Array, user: Array, state: Any, clocks: Clock
+) -> tuple[Any, Outcome]:
+    """Play one run through the given rounds. Outcomes are stacked along their first axis."""
+    # A GPU would otherwise multiply float32 matrices with a 10-bit mantissa.
+    with jax.default_matmul_precision("highest"):
+        truth = environment.init(stream_key(Stream.TRUTH, seed), user)
+        offer_keys = jax.vmap(lambda round: stream_key(Stream.OFFER, seed, count=round))(clocks.round)
+        draws = jax.vmap(environment.draw)(offer_keys)
+
+        def step(state: Any, inputs: tuple[Clock, Any]) -> tuple[Any, Outcome]:
+            return play_round(policy, environment, seed, user, truth, state, *inputs)
+
+        return jax.lax.scan(step, state, (clocks, draws))
+
+
+def start_block(policy: Policy, environment: Environment, seeds: Array, users: Array, capacity: int) -> Any:
+    """The first states [seeds, users, …] of a block of runs."""
+
+    def start(seed: Array, user: Array) -> Any:
+        return start_run(policy, environment, seed, user, capacity)
+
+    return jax.vmap(jax.vmap(start, (None, 0)), (0, None))(seeds, users)
+
+
+def advance_block(
+    policy: Policy, environment: Environment, seeds: Array, users: Array, states: Any, clocks: Clock
+) -> tuple[Any, dict[str, Array]]:
+    """Play a block through a chunk of rounds; return its states and its regrets [seeds, users, rounds].
+
+    Users are the inner `vmap`, so that each seed's pools are drawn and gathered once for all of them.
+    """
+
+    def advance(seed: Array, user: Array, state: Any) -> tuple[Any, dict[str, Array]]:
+        state, outcomes = rollout(policy, environment, seed, user, state, clocks)
+        return state, outcomes.regrets
+
+    return jax.vmap(jax.vmap(advance, (None, 0, 0)), (0, None, 0))(seeds, users, states)

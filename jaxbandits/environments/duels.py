@@ -1,0 +1,71 @@
+"""Users who settle duels and click on single arms (section 3 of the dueling paper)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.core.errors import InputError
+from jaxbandits.core.pytree import pytree, static
+from jaxbandits.core.records import NOTHING, Action, Catalogue, Context, Feedback, Offer, Setup
+from jaxbandits.environments.catalogue import check_pool_size
+from jaxbandits.numerics.lanes import dot_rows, over_lanes
+from jaxbandits.numerics.links import LINKS
+from jaxbandits.numerics.sampling import sample_distinct
+
+
+@over_lanes
+def _shortfalls(utilities: Array, played: Array) -> Array:
+    # Both sides come from one array, so rounding cannot make a regret negative.
+    return utilities.max(0) - jnp.take_along_axis(
+        utilities, played, axis=0, mode="fill", wrap_negative_indices=False
+    )
+
+
+@pytree
+class DuelingUsers:
+    """The truth of a run is its user's preference vector θ*."""
+
+    catalogue: Catalogue
+    preferences: Array  # [users, d]
+    pool_size: int = static()
+    link: str = static()
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.catalogue, question_kind="pair", set_size=2)
+
+    def init(self, key: Array, user: Array) -> Array:
+        return self.preferences[user]
+
+    def draw(self, key: Array) -> Array:
+        return sample_distinct(key, len(self.catalogue.arms), self.pool_size)
+
+    def offer(self, truth: Array, draw: Array) -> Offer:
+        return Offer(draw, self.catalogue.arms[draw])
+
+    def respond(self, key: Array, truth: Array, context: Context, action: Action) -> Feedback:
+        utilities = dot_rows(context.shown(action), truth)
+        luck = jax.random.uniform(key, dtype=jnp.float32).astype(truth.dtype)
+        if action.kind == "click":
+            return Feedback(jnp.where(luck < jax.nn.sigmoid(utilities[0]), 0, NOTHING))
+        if action.kind == "pair":
+            return Feedback(jnp.where(luck < LINKS[self.link].probability(utilities[0] - utilities[1]), 0, 1))
+        raise InputError(f"Users in a duel study answer clicks and pairs, not the kind {action.kind!r}.")
+
+    def regrets(self, truth: Array, context: Context, action: Action) -> dict[str, Array]:
+        """Eq. 5, and the regrets of the better (weak) and the worse (strong) arm played."""
+        shortfalls = _shortfalls(dot_rows(context.offer.features, truth), action.index)
+        first, last = shortfalls[0], shortfalls[-1]
+        return {
+            "regret": (first + last) / 2,
+            "weak_regret": jnp.minimum(first, last),
+            "strong_regret": jnp.maximum(first, last),
+        }
+
+
+def dueling_users(
+    catalogue: Catalogue, preferences: np.ndarray, *, pool_size: int = 50, link: str = "sigmoid"
+) -> DuelingUsers:
+    check_pool_size(pool_size, catalogue)
+    return DuelingUsers(catalogue, jnp.asarray(preferences, float), pool_size, link)

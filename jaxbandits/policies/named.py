@@ -1,0 +1,121 @@
+"""The papers' policies by name. A recipe's keyword arguments are its settings, with their defaults."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+
+from jaxbandits.conversations.selectors import (
+    FarthestKeyTerms,
+    RandomAndFarthestKeyTerm,
+    RandomKeyTerms,
+    SpannerKeyTerms,
+)
+from jaxbandits.numerics.likelihoods import DuelLikelihood
+from jaxbandits.numerics.links import LINKS
+from jaxbandits.policies.duels import FarthestPair, RandomAndFarthest, RandomPair
+from jaxbandits.policies.estimation import MaximumLikelihood
+from jaxbandits.policies.learner import ArmRule, KeyTermSelector, Learner
+from jaxbandits.policies.rconucb import MostCredit, TwoLevelRidge, TwoLevelUpperBound
+from jaxbandits.policies.theory import DuelTheory
+
+ARM_PAIRS: dict[str, ArmRule] = {
+    "random-farthest": RandomAndFarthest(),
+    "farthest": FarthestPair(),
+    "random": RandomPair(),
+}
+KEY_TERM_PAIRS: dict[str, KeyTermSelector] = {
+    "spanner": SpannerKeyTerms(),
+    "affine-spanner": SpannerKeyTerms(affine=True),
+    "random": RandomKeyTerms(),
+    "random-farthest": RandomAndFarthestKeyTerm(),
+    "farthest": FarthestKeyTerms(),
+}
+
+
+def duel_fit(
+    *,
+    exploration: float = 1.5,
+    regularization: float = 5.0,
+    link: str = "sigmoid",
+    kappa: float | None = None,
+    refit_every: int | str = "doubling",
+    newton_steps: int = 4,
+) -> MaximumLikelihood:
+    kappa = LINKS[link].kappa if kappa is None else kappa
+    return MaximumLikelihood(
+        DuelLikelihood(link), exploration, regularization, kappa, refit_every, newton_steps
+    )
+
+
+def conduel(
+    fit: MaximumLikelihood, *, arm_pair: str = "random-farthest", key_term_pair: str = "spanner"
+) -> Learner:
+    return Learner(fit, ARM_PAIRS[arm_pair], KEY_TERM_PAIRS[key_term_pair])
+
+
+def conduel_theory(
+    fit: MaximumLikelihood,
+    *,
+    arm_pair: str = "random-farthest",
+    key_term_pair: str = "spanner",
+    failure_probability: float = 0.05,
+    norm_bound: float = 1.0,
+) -> Learner:
+    estimator = DuelTheory(fit, failure_probability, norm_bound)
+    return Learner(estimator, ARM_PAIRS[arm_pair], KEY_TERM_PAIRS[key_term_pair])
+
+
+def two_level_ridge(
+    store_difference: bool,
+    *,
+    exploration: float = 0.25,
+    key_term_exploration: float = 0.25,
+    regularization: float = 1.0,
+    mix: float = 0.5,
+) -> TwoLevelRidge:
+    return TwoLevelRidge(exploration, key_term_exploration, regularization, mix, store_difference)
+
+
+def rconucb(ridge: TwoLevelRidge) -> Learner:
+    return Learner(ridge, TwoLevelUpperBound(), MostCredit())
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """A policy is compose(estimator(**settings), **settings), each taking the settings it names."""
+
+    summary: str
+    estimator: Callable[..., object]
+    compose: Callable[..., Learner]
+
+
+DUEL_POLICIES = {
+    "conduel": Recipe("Asks about two spanner key-terms at random", duel_fit, conduel),
+    "conduel-random": Recipe(
+        "Asks about two key-terms at random", duel_fit, partial(conduel, key_term_pair="random")
+    ),
+    "conduel-maxinp": Recipe(
+        "Asks about a random key-term and the farthest from it",
+        duel_fit,
+        partial(conduel, key_term_pair="random-farthest"),
+    ),
+    "maxinp": Recipe(
+        "Plays the farthest pair of candidates; no questions",
+        duel_fit,
+        lambda fit: Learner(fit, FarthestPair()),
+    ),
+    "random-opt": Recipe(
+        "Plays two random candidates; no questions", duel_fit, lambda fit: Learner(fit, RandomPair())
+    ),
+    "rconucb-posneg": Recipe(
+        "Clicks; stores an answer as a win and a loss", partial(two_level_ridge, False), rconucb
+    ),
+    "rconucb-diff": Recipe(
+        "Clicks; stores an answer as a difference", partial(two_level_ridge, True), rconucb
+    ),
+    "conduel-theory": Recipe(
+        "ConDuel with the proved radius and the projection",
+        partial(duel_fit, exploration=1.0),
+        conduel_theory,
+    ),
+}

@@ -1,0 +1,122 @@
+"""RelativeConUCB (Xie et al. 2021): a linear click model whose prior comes from key-term duels."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.core.pytree import Scalar, pytree, static
+from jaxbandits.core.records import Action, Context, Feedback, Setup
+from jaxbandits.numerics import gram
+from jaxbandits.numerics.lanes import dot_rows, squared_lengths, transform_rows
+from jaxbandits.numerics.sampling import pick_best
+
+
+@pytree
+class Ridge:
+    whitener: Array  # [d, d]
+    moment: Array  # [d], Σ row·target
+
+    def add(self, rows: Array, moment: Array) -> "Ridge":
+        return Ridge(gram.add_rows(self.whitener, rows), self.moment + moment)
+
+
+@pytree
+class TwoLevelState:
+    arms: Ridge  # M
+    key_terms: Ridge  # N
+
+
+@pytree
+class TwoLevelBelief:
+    theta: Array  # [d]
+    arm_whitener: Array  # of M
+    key_term_whitener: Array  # of N
+    arm_radius: Scalar  # l·α
+    key_term_radius: Scalar  # (1 − l)·α̃
+
+    @property
+    def prior_whitener(self) -> Array:
+        """The P with ‖Px‖² = xᵀM⁻¹N⁻¹M⁻¹x."""
+        inverse = transform_rows(self.arm_whitener.T, self.arm_whitener.T)
+        return transform_rows(self.key_term_whitener, inverse)
+
+
+@pytree
+class TwoLevelRidge:
+    """A key-term duel is stored as (winner − loser, 1), or else as (winner, 1) and (loser, 0)."""
+
+    exploration: Scalar  # α
+    key_term_exploration: Scalar  # α̃
+    regularization: Scalar  # N starts at this times I
+    mix: Scalar  # l
+    store_difference: bool = static()
+
+    def init(self, setup: Setup, capacity: int) -> TwoLevelState:
+        def ridge(strength: Scalar) -> Ridge:
+            return Ridge(gram.ridge_whitener(strength, setup.dimension), jnp.zeros(setup.dimension))
+
+        return TwoLevelState(arms=ridge(1 - self.mix), key_terms=ridge(self.regularization))
+
+    def belief(self, state: TwoLevelState, context: Context) -> TwoLevelBelief:
+        prior = gram.solve(state.key_terms.whitener, state.key_terms.moment)
+        return TwoLevelBelief(
+            theta=gram.solve(state.arms.whitener, state.arms.moment + (1 - self.mix) * prior),
+            arm_whitener=state.arms.whitener,
+            key_term_whitener=state.key_terms.whitener,
+            arm_radius=self.mix * self.exploration,
+            key_term_radius=(1 - self.mix) * self.key_term_exploration,
+        )
+
+    def diagnostics(self, state: TwoLevelState) -> dict[str, Array]:
+        return {}
+
+    def update(
+        self, state: TwoLevelState, context: Context, action: Action, feedback: Feedback
+    ) -> TwoLevelState:
+        shown = context.shown(action)
+        if not action.is_question:
+            moment = jnp.where(feedback.chosen == 0, self.mix * shown[0], 0)
+            return dataclasses.replace(state, arms=state.arms.add(jnp.sqrt(self.mix) * shown, moment))
+        rows = jnp.where(feedback.chosen == 0, shown, shown[::-1])
+        if self.store_difference:
+            rows = rows[:1] - rows[1:]
+        return dataclasses.replace(state, key_terms=state.key_terms.add(rows, rows[0]))
+
+
+@pytree
+class TwoLevelUpperBound:
+    """The arm with the largest x·θ + l·α·‖x‖_{M⁻¹} + (1 − l)·α̃·‖M⁻¹x‖_{N⁻¹}."""
+
+    def __call__(self, key: Array, belief: TwoLevelBelief, context: Context) -> Action:
+        pool = context.offer.features
+        bounds = (
+            dot_rows(pool, belief.theta)
+            + belief.arm_radius * jnp.sqrt(squared_lengths(transform_rows(pool, belief.arm_whitener)))
+            + belief.key_term_radius * jnp.sqrt(squared_lengths(transform_rows(pool, belief.prior_whitener)))
+        )
+        return Action.showing(pick_best(key, bounds)[None], "click")
+
+
+@pytree
+class MostCredit:
+    """The key-term of most credit, against the one whose difference from it has most credit.
+
+    credit(v) = ‖X·M⁻¹N⁻¹v‖² / (1 + vᵀN⁻¹v), where X is the pool.
+    """
+
+    def __call__(self, key: Array, belief: TwoLevelBelief, context: Context) -> Array:
+        key_terms = context.setup.catalogue.key_terms
+        reach = context.offer.features @ belief.prior_whitener.T @ belief.key_term_whitener
+        gain, cost = reach.T @ reach, belief.key_term_whitener.T @ belief.key_term_whitener
+        gains, costs = gram.quadratic_forms(key_terms, gain), gram.quadratic_forms(key_terms, cost)
+        first_key, second_key = jax.random.split(key)
+        first = pick_best(first_key, gains / (1 + costs))
+
+        def of_differences(forms: Array, matrix: Array) -> Array:
+            pull = matrix @ key_terms[first]
+            return jnp.maximum(forms - 2 * key_terms @ pull + key_terms[first] @ pull, 0)
+
+        second = pick_best(second_key, of_differences(gains, gain) / (1 + of_differences(costs, cost)))
+        return jnp.stack([first, second])

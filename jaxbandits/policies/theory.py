@@ -1,0 +1,69 @@
+"""Estimators with the confidence radii that the paper proves. `exploration` multiplies the radius."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandits.core.pytree import Scalar, pytree
+from jaxbandits.core.records import Action, Belief, Context, Feedback, Setup
+from jaxbandits.numerics.gram import whitener_of
+from jaxbandits.numerics.history import expand_history
+from jaxbandits.numerics.likelihoods import Expansion
+from jaxbandits.numerics.newton import with_ridge
+from jaxbandits.numerics.projection import project, project_linearized
+from jaxbandits.policies.estimation import FitState, MaximumLikelihood
+
+_SUB_GAUSSIAN = 0.5  # R, for answers of 0 or 1
+
+
+@pytree
+class ProjectedState:
+    fit: FitState
+    projected: Array  # [d]
+
+
+@pytree
+class DuelTheory:
+    """Lemma 1's α_t around the projection of Eq. 9.
+
+    The projection is exact after each refit. Between refits it uses g's tangent at θ̂, since the
+    exact one reads the whole history.
+    """
+
+    fit: MaximumLikelihood
+    failure_probability: Scalar  # δ
+    norm_bound: Scalar  # on ‖θ*‖
+
+    def init(self, setup: Setup, capacity: int) -> ProjectedState:
+        return ProjectedState(self.fit.init(setup, capacity), jnp.zeros(setup.dimension))
+
+    def belief(self, state: ProjectedState, context: Context) -> Belief:
+        dimension, ridge, kappa = context.setup.dimension, self.fit.regularization, self.fit.kappa
+        duels = (context.step + 1).astype(float)  # t + b(t)
+        volume = jnp.log((1 + 4 * kappa * duels / (dimension * ridge)) / self.failure_probability)
+        noise, bias = _SUB_GAUSSIAN * jnp.sqrt(dimension * volume), jnp.sqrt(ridge * kappa) * self.norm_bound
+        radius = self.fit.exploration * 2 / kappa * (noise + bias)
+        return Belief(state.projected, state.fit.gram_whitener, radius)
+
+    def diagnostics(self, state: ProjectedState) -> dict[str, Array]:
+        return self.fit.diagnostics(state.fit)
+
+    def update(
+        self, state: ProjectedState, context: Context, action: Action, feedback: Feedback
+    ) -> ProjectedState:
+        fit = self.fit.update(state.fit, context, action, feedback)
+
+        def loss(theta: Array) -> Expansion:
+            data = expand_history(self.fit.likelihood, theta, fit.history, context.step + 1)
+            return with_ridge(data, theta, self.fit.regularization)
+
+        def exact() -> Array:
+            return project(loss, fit.theta, fit.gram_whitener, self.norm_bound)
+
+        def linearized() -> Array:
+            root = whitener_of(fit.hessian_whitener.T @ fit.hessian_whitener)
+            return project_linearized(fit.theta, root.T @ root, fit.gram_whitener, self.norm_bound)
+
+        projected = jax.lax.cond(self.fit.refit_due(context, action), exact, linearized)
+        inside = jnp.linalg.norm(fit.theta) <= self.norm_bound
+        return ProjectedState(fit, jnp.where(inside, fit.theta, projected))
