@@ -1,0 +1,52 @@
+"""Tables for the terminal."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from jaxbandits.studies.results import Results
+from jaxbandits.studies.settings import SETTINGS
+from jaxbandits.studies.study import BUILTIN_STUDIES, FAMILIES, load_study
+
+
+def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], justify_right: bool = False) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for place, header in enumerate(headers):
+        table.add_column(header, justify="right" if justify_right and place else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(
+        table
+    )
+
+
+def _figure(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:,.1f}" if value >= 10 else f"{value:.3g}"
+
+
+def print_results(results: Results, folder: Path) -> None:
+    manifest = results.manifest
+    names = ["policy", *manifest["swept"]]
+    measures = {"regret": "regret", "regret_se": "s.e.", "seconds": "seconds", "compile_seconds": "compile"}
+    print("{study}: users {users}, seeds {seeds}, rounds {horizon}".format_map(manifest))
+    rows = (
+        ["" if pd.isna(row[name]) else str(row[name]) for name in names] + [_figure(row[m]) for m in measures]
+        for row in results.summary.to_dict("records")
+    )
+    _print_table([*names, *measures.values()], rows, justify_right=True)
+    for note in results.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    print(f"Saved summary.csv, curves.csv, runs.csv, regret.png and manifest.json in {folder}")
+
+
+def print_names() -> None:
+    _print_table(["Study", ""], ((name, load_study(name).description) for name in BUILTIN_STUDIES))
+    for feedback, family in FAMILIES.items():
+        recipes = family.policies.items()
+        _print_table([f"Policy ({feedback}s)", ""], ((name, recipe.summary) for name, recipe in recipes))
+    _print_table(["Setting", ""], ((key, setting.summary) for key, setting in SETTINGS.items()))

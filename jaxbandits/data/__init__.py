@@ -1,0 +1,1 @@
+"""Where problems come from: a generator, public data sets and users' files."""

@@ -1,0 +1,127 @@
+"""Problems from the HetRec 2011 tagging files (section 5.3 of the dueling paper)."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+
+from jaxbandits.core.errors import InputError
+from jaxbandits.data.archives import Archive, download, read_member
+from jaxbandits.data.problem import Problem, unit_rows
+from jaxbandits.data.tables import read_rows
+from jaxbandits.environments.catalogue import key_term_vectors
+
+_SITE = "https://files.grouplens.org/datasets/hetrec2011"
+ARCHIVES = {
+    "lastfm": Archive(
+        f"{_SITE}/hetrec2011-lastfm-2k.zip",
+        "6738f48195667ff03caaab4d32ca9a3133d8cc026b7c3cdaf6ce1010e913c59c",
+        "user_taggedartists.dat",
+    ),
+    "movielens": Archive(
+        f"{_SITE}/hetrec2011-movielens-2k-v2.zip",
+        "6f03917faa2a2914a4f100a130f4fd40412785b0629950ef72e605406c91f52e",
+        "user_taggedmovies.dat",
+    ),
+}
+_COLUMNS = (("userid",), ("artistid", "movieid"), ("tagid",))
+_ITEMS, _TAGS_PER_ITEM, _USERS = 2000, 20, 100
+
+
+def parse_taggings(content: bytes, source: str) -> np.ndarray:
+    """The (user, item, tag) ids [rows, 3] of a tagging file. Its date columns are not read."""
+    rows = read_rows(content, source)
+    for start, row in enumerate(rows):  # noqa: B007
+        names = [cell.lower().replace("_", "").replace(" ", "") for cell in row.cells]
+        columns = [names.index(name) for options in _COLUMNS for name in options if name in names]
+        if len(columns) == len(_COLUMNS):
+            break
+    else:
+        raise InputError(f"{source} has no header with userID, artistID or movieID, and tagID.")
+    taggings = np.empty((len(rows) - start - 1, 3), np.int64)
+    for i, row in enumerate(rows[start + 1 :]):
+        try:
+            taggings[i] = [int(row.cells[column]) for column in columns]
+        except (ValueError, IndexError, OverflowError) as error:
+            raise InputError(f"{source}, line {row.line}: {row.cells!r} lacks a whole-number id.") from error
+    return taggings
+
+
+def _most_frequent(ids: np.ndarray, count: int | None = None) -> np.ndarray:
+    """Distinct ids from the most frequent down; a tie goes to the smaller id."""
+    values, frequencies = np.unique(ids, return_counts=True)
+    return values[np.argsort(-frequencies, kind="stable")[:count]]
+
+
+def _ranks(ids: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Each id's position in `order`."""
+    sorter = np.argsort(order)
+    return sorter[np.searchsorted(order, ids, sorter=sorter)]
+
+
+@dataclasses.dataclass(frozen=True)
+class TagGraph:
+    """Users, from the most active down, and items, from the most tagged down."""
+
+    matrix: scipy.sparse.csr_array  # [users, items], 1 where the user tagged the item
+    linked_items: np.ndarray  # [edges]
+    linked_terms: np.ndarray  # [edges]
+    rows_kept: int
+
+
+def tag_graph(taggings: np.ndarray) -> TagGraph:
+    user_items, item_tags = (np.unique(taggings[:, pair], axis=0) for pair in ([0, 1], [1, 2]))
+    items = _most_frequent(user_items[:, 1], _ITEMS)
+    user_items = user_items[np.isin(user_items[:, 1], items)]
+    users = _most_frequent(user_items[:, 0])
+    ones = _ranks(user_items[:, 0], users), _ranks(user_items[:, 1], items)
+    matrix = scipy.sparse.csr_array((np.ones(len(user_items)), ones), shape=(len(users), len(items)))
+
+    tags = _most_frequent(item_tags[:, 1])
+    item_tags = item_tags[np.isin(item_tags[:, 0], items)]
+    edges = np.unique(
+        np.column_stack([_ranks(item_tags[:, 0], items), _ranks(item_tags[:, 1], tags)]), axis=0
+    )
+    place_within_item = np.arange(len(edges)) - np.searchsorted(edges[:, 0], edges[:, 0])
+    edges = edges[place_within_item < _TAGS_PER_ITEM]
+    terms = np.unique(edges[:, 1], return_inverse=True)[1]
+    return TagGraph(matrix, edges[:, 0], terms, int(np.isin(taggings[:, 1], items).sum()))
+
+
+def truncated_svd(matrix: scipy.sparse.csr_array, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """U, S and V, with S falling and with signs that do not depend on the solver."""
+    start = np.random.default_rng(0).normal(size=min(matrix.shape))
+    left, values, right = scipy.sparse.linalg.svds(matrix, rank, v0=start)
+    order = np.argsort(-values)
+    left, right = left[:, order], right[order].T
+    signs = np.sign(right[np.abs(right).argmax(0), np.arange(rank)])
+    return left * signs, values[order], right * signs
+
+
+def hetrec_problem(name: str, location: Path | None, *, dimension: int = 10) -> Problem:
+    """The problem from a folder or zip; without one, from a download."""
+    archive = ARCHIVES[name]
+    location = location or download(archive)
+    source = f"{archive.member} in {str(location)!r}"
+    taggings = parse_taggings(read_member(location, archive.member), source)
+    if not len(taggings):
+        raise InputError(f"{source} has no rows below its header.")
+    graph = tag_graph(taggings)
+    user_count, item_count = graph.matrix.shape
+    if dimension >= min(user_count, item_count):
+        raise InputError(
+            f"dimension is {dimension}, but {source} has {user_count} users and {item_count} items."
+        )
+    left, values, right = truncated_svd(graph.matrix, dimension)
+    arms, users = unit_rows(right * np.sqrt(values)), unit_rows(left[:_USERS] * np.sqrt(values))
+    key_terms = key_term_vectors(arms, graph.linked_items, graph.linked_terms)
+    notes = [
+        f"{archive.member}: kept the {graph.rows_kept:,} rows on the {item_count:,} most tagged items and "
+        f"dropped {len(taggings) - graph.rows_kept:,}; {len(users)} of {user_count:,} users; "
+        f"{len(key_terms):,} key-terms on {len(graph.linked_terms):,} edges."
+    ]
+    if blank := int((~arms.any(1)).sum() + (~users.any(1)).sum()):
+        notes.append(f"{blank} items or users share no tagging with the rest, so their vectors are zero.")
+    return Problem(arms=arms, users=users, key_terms=key_terms, notes=tuple(notes))

@@ -1,0 +1,29 @@
+"""The synthetic problem of section 5.2 of the dueling paper."""
+
+import numpy as np
+
+from jaxbandits.data.problem import Problem, unit_rows
+from jaxbandits.environments.catalogue import key_term_vectors
+
+_MOST_ARMS_PER_KEY_TERM = 10
+
+
+def synthetic_problem(
+    user_count: int | None = None,
+    *,
+    dimension: int = 10,
+    arm_count: int = 5000,
+    key_term_count: int = 500,
+    problem_seed: int = 0,
+) -> Problem:
+    """Random unit arms and users (200 by default), and key-terms of 1 to 10 random arms each.
+
+    The first users, the arms and the key-terms are the same for any number of users.
+    """
+    arm_rng, user_rng, link_rng = np.random.default_rng(problem_seed).spawn(3)
+    arms = unit_rows(arm_rng.normal(size=(arm_count, dimension)))
+    users = unit_rows(user_rng.normal(size=(user_count or 200, dimension)))
+    sizes = link_rng.integers(1, min(_MOST_ARMS_PER_KEY_TERM, arm_count) + 1, key_term_count)
+    linked_arms = np.concatenate([link_rng.choice(arm_count, size, replace=False) for size in sizes])
+    key_terms = key_term_vectors(arms, linked_arms, np.repeat(np.arange(key_term_count), sizes))
+    return Problem(arms=arms, users=users, key_terms=key_terms)

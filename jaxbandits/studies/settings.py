@@ -1,0 +1,130 @@
+"""Every key that `--set` and a study's [settings] accept. Defaults live with the code that uses them."""
+
+import contextlib
+import dataclasses
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxbandits.conversations.schedules import SCHEDULES
+from jaxbandits.core import limits
+from jaxbandits.core.errors import InputError, unknown
+from jaxbandits.numerics.links import LINKS
+from jaxbandits.policies.named import ARM_PAIRS, KEY_TERM_PAIRS
+
+T = TypeVar("T")
+Parser = Callable[[str, Any], Any]
+"""(key, a value or its text) -> the checked value."""
+
+
+def _real(rule: str, holds: Callable[[float], bool]) -> Parser:
+    def parse(key: str, value: Any) -> float:
+        if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
+            with contextlib.suppress(ValueError, OverflowError):
+                if math.isfinite(number := float(value)) and holds(number):
+                    return number
+        raise InputError(f"{key} must be {rule}, but is {value!r}.")
+
+    return parse
+
+
+def whole(least: int, most: int) -> Parser:
+    check = _real(f"a whole number from {least} to {most:,}", lambda x: x.is_integer() and least <= x <= most)
+    return lambda key, value: int(check(key, value))
+
+
+def one_of(names: Iterable[str]) -> Parser:
+    def parse(key: str, value: Any) -> str:
+        if (name := str(value).strip().lower()) not in names:
+            raise unknown(key, value, names)
+        return name
+
+    return parse
+
+
+def _refit_every(key: str, value: Any) -> int | str:
+    return "doubling" if str(value).strip().lower() == "doubling" else whole(1, limits.HORIZON)(key, value)
+
+
+_POSITIVE = _real("a number above 0", lambda x: x > 0)
+_NOT_NEGATIVE = _real("a number of at least 0", lambda x: x >= 0)
+_FRACTION = _real("a number between 0 and 1", lambda x: 0 < x < 1)
+_RATE = _real(f"a number from 0 to {limits.QUESTIONS:,}", lambda x: 0 <= x <= limits.QUESTIONS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    parse: Parser
+    summary: str
+    is_list: bool = False  # its values are one list, not a grid
+
+
+SETTINGS = {
+    "exploration": Setting(_NOT_NEGATIVE, "α, the width of the confidence set"),
+    "regularization": Setting(_POSITIVE, "λ, the ridge"),
+    "kappa": Setting(_POSITIVE, "κ; M starts at (λ/κ)·I"),
+    "refit_every": Setting(_refit_every, "Rounds between full fits, or doubling; 1 is the literal algorithm"),
+    "newton_steps": Setting(whole(1, 100), "Newton steps in a full fit"),
+    "arm_pair": Setting(one_of(ARM_PAIRS), f"ConDuel's arms: {', '.join(ARM_PAIRS)}"),
+    "key_term_pair": Setting(one_of(KEY_TERM_PAIRS), f"ConDuel's questions: {', '.join(KEY_TERM_PAIRS)}"),
+    "failure_probability": Setting(_FRACTION, "δ in conduel-theory's radius"),
+    "norm_bound": Setting(_POSITIVE, "conduel-theory's bound on ‖θ*‖"),
+    "key_term_exploration": Setting(_NOT_NEGATIVE, "RelativeConUCB's α̃"),
+    "mix": Setting(_FRACTION, "RelativeConUCB's weight on clicks against key-terms"),
+    "pool_size": Setting(whole(1, limits.VECTORS), "Arms on offer in a round"),
+    "link": Setting(one_of(LINKS), f"The link of the duels and of their fit: {', '.join(LINKS)}"),
+    "schedule": Setting(one_of(SCHEDULES), f"When questions are asked: {', '.join(SCHEDULES)}"),
+    "questions": Setting(whole(0, limits.QUESTIONS), "n in n⌊t/period⌋ and in n⌊ln t⌋"),
+    "period": Setting(whole(1, limits.HORIZON), "Rounds between conversations, if periodic"),
+    "rate": Setting(_RATE, "Questions per round, if linear"),
+    "question_counts": Setting(whole(0, limits.QUESTIONS), "Questions in rounds 1, 2, …", is_list=True),
+    "dimension": Setting(whole(1, limits.DIMENSION), "Features of a generated or HetRec problem"),
+    "arm_count": Setting(whole(1, limits.VECTORS), "Arms of the generated problem"),
+    "key_term_count": Setting(whole(2, limits.VECTORS), "Key-terms of the generated problem"),
+    "problem_seed": Setting(whole(0, 2**32 - 1), "Seed of the generated problem"),
+    "precision": Setting(one_of(["float32", "float64"]), "float32 or float64"),
+}
+
+
+def parse_settings(settings: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
+    """Each key's checked values: one, or several for a grid."""
+    parsed = {}
+    for given, raw in settings.items():
+        key = one_of(SETTINGS)("setting", str(given).replace("-", "_"))
+        if key in parsed:
+            raise InputError(f"{key} is set twice.")
+        listed = isinstance(raw, list | tuple | range) or np.ndim(raw) > 0
+        items = (
+            (raw if isinstance(raw, list | tuple | range) else np.asarray(raw).tolist()) if listed else [raw]
+        )
+        values = tuple(SETTINGS[key].parse(key, item) for item in items)
+        if not values:
+            raise InputError(f"{key} has no values.")
+        parsed[key] = (values,) if SETTINGS[key].is_list else tuple(dict.fromkeys(values))
+    return parsed
+
+
+class Point:
+    """One value for each setting, and a record of those that were used."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = values
+        self.used: dict[str, Any] = {}
+
+    def get(self, key: str, default: Any) -> Any:
+        return self.used.setdefault(key, self.values.get(key, default))
+
+    def keywords(self, build: Callable[..., Any]) -> dict[str, Any]:
+        """A value for each keyword-only parameter of `build`."""
+        parameters = [p for p in inspect.signature(build).parameters.values() if p.kind is p.KEYWORD_ONLY]
+        for parameter in parameters:
+            if parameter.default is parameter.empty and parameter.name not in self.values:
+                raise InputError(f"These settings also need a value for {parameter.name}.")
+        return {parameter.name: self.get(parameter.name, parameter.default) for parameter in parameters}
+
+    def call(self, build: Callable[..., T], *arguments: Any) -> T:
+        return build(*arguments, **self.keywords(build))
