@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from jaxbandits.core.errors import InputError as InputError
     from jaxbandits.core.errors import SimulationError as SimulationError
     from jaxbandits.data.problem import Problem as Problem
+    from jaxbandits.numerics.assortments import best_assortment as best_assortment
+    from jaxbandits.numerics.fits import fit_choices as fit_choices
     from jaxbandits.numerics.fits import fit_duels as fit_duels
     from jaxbandits.numerics.spanner import barycentric_spanner as barycentric_spanner
     from jaxbandits.studies.api import run as run
@@ -22,6 +24,8 @@ _HOMES = {
     "Results": "studies.results",
     "SimulationError": "core.errors",
     "barycentric_spanner": "numerics.spanner",
+    "best_assortment": "numerics.assortments",
+    "fit_choices": "numerics.fits",
     "fit_duels": "numerics.fits",
     "run": "studies.api",
 }

@@ -10,13 +10,13 @@ from jaxbandits.core.records import Belief, Context
 from jaxbandits.numerics.gram import quadratic_forms
 from jaxbandits.numerics.lanes import transform_rows
 from jaxbandits.numerics.pairs import farthest_pair
-from jaxbandits.numerics.sampling import pick_best, sample_distinct
+from jaxbandits.numerics.sampling import pick_best, pick_largest, sample_distinct
 
 
 def _question_size(context: Context, available: int, source: str = "the problem") -> int:
     size = context.setup.set_size
     if size > available:
-        raise InputError(f"A question shows {size} distinct key-terms, but {source} has only {available}.")
+        raise InputError(f"A question has the size {size}, but {source} has only {available} key-terms.")
     return size
 
 
@@ -41,7 +41,7 @@ class SpannerKeyTerms:
     def __call__(self, key: Array, belief: object, context: Context) -> Array:
         catalogue = context.setup.catalogue
         spanner = catalogue.affine_spanner if self.affine else catalogue.spanner
-        size = _question_size(context, len(spanner), "the key-terms' spanner")
+        size = _question_size(context, len(spanner), "the spanner")
         return spanner[sample_distinct(key, len(spanner), size)]
 
 
@@ -70,3 +70,14 @@ class FarthestKeyTerms:
         key_terms = context.setup.catalogue.key_terms
         _question_size(context, len(key_terms))
         return farthest_pair(key, transform_rows(key_terms, belief.whitener), jnp.ones(len(key_terms), bool))
+
+
+@pytree
+class OptimisticKeyTerms:
+    """The key-terms of largest x̃·θ̂ + α‖x̃‖_{M⁻¹}."""
+
+    def __call__(self, key: Array, belief: Belief, context: Context) -> Array:
+        key_terms = context.setup.catalogue.key_terms
+        variances = quadratic_forms(key_terms, belief.whitener.T @ belief.whitener)
+        bounds = key_terms @ belief.theta + belief.radius * jnp.sqrt(jnp.maximum(variances, 0))
+        return pick_largest(key, bounds, _question_size(context, len(key_terms)))

@@ -5,6 +5,7 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import Scalar, pytree, static
 
 Kind = Literal["click", "pair", "assortment"]
@@ -41,6 +42,11 @@ class Offer:
     arms: Array  # [pool] indices into the catalogue
     features: Array  # [pool, d]
     revenues: Array | None = None  # [pool]
+
+    def priced(self) -> Array:
+        if self.revenues is None:
+            raise InputError("This policy offers assortments, but the arms have no revenues.")
+        return self.revenues
 
 
 @pytree

@@ -26,9 +26,14 @@ def _number(cell: str) -> float | None:
         return math.nan if cell.lower() in _MISSING else None
 
 
+def _looks_numeric(cell: str) -> bool:
+    """True of mistyped numbers too, which must be refused and not skipped as a title."""
+    return _number(cell) is not None or re.fullmatch(r"[-+]?\.?\d[-+\d.,; eE]*", cell) is not None
+
+
 def _split_header(rows: list[Row], source: str) -> tuple[list[str] | None, list[Row]]:
     """The header, if there is one, and the rows of data. Lines above the header are titles."""
-    start = next((i for i, row in enumerate(rows) if any(_number(c) is not None for c in row.cells)), None)
+    start = next((i for i, row in enumerate(rows) if any(map(_looks_numeric, row.cells))), None)
     if start is None:
         raise InputError(f"{source} holds no numbers.")
     first, body = rows[start].cells, rows[start + 1 :]
@@ -94,7 +99,11 @@ def read_array(path: Path, notes: list[str], *, single_column: bool = False) -> 
     """The finite numbers [rows, columns] in a file. What was set aside is added to `notes`."""
     content, source = read_bytes(path), repr(str(path))
     if path.suffix.lower() != ".npy":
-        return _parse_table(read_rows(content, source), source, notes)
+        rows = read_rows(content, source)
+        if single_column and all(len(row.cells) == 1 for row in rows if _number(row.cells[-1]) is None):
+            # With no header of several columns, a comma can only be a decimal comma.
+            rows = read_rows(content, source, separators="\t;|")
+        return _parse_table(rows, source, notes)
     try:
         array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
     except (ValueError, EOFError, MemoryError) as error:

@@ -39,14 +39,14 @@ def decode(content: bytes, source: str) -> str:
 def read_rows(content: bytes, source: str, separators: str = "\t;|, ") -> list[Row]:
     """The rows that are not empty, with their cells stripped and empty cells at the end dropped.
 
-    The separator is the first of `separators` that the middle line holds, since titles and footers
-    lie at the ends.
+    The separator is the first of `separators` that most lines with a digit hold.
     """
     text = decode(content, source)
     lines = [line.strip() for line in text.splitlines() if any(map(str.isdigit, line))]
     if not lines:
         raise InputError(f"{source} holds no numbers.")
-    separator = next((mark for mark in separators if mark in lines[len(lines) // 2]), separators[0])
+    common = (mark for mark in separators if 2 * sum(mark in line for line in lines) > len(lines))
+    separator = next(common, separators[0])
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     rows = []
     try:

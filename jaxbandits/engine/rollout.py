@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.core.protocols import Environment, Policy, asker
+from jaxbandits.core.records import Context
 from jaxbandits.core.streams import Stream, stream_key
 from jaxbandits.engine.round import Clock, Outcome, play_round
 
@@ -22,6 +23,19 @@ def timetable(policy: Policy, questions: np.ndarray) -> tuple[Clock, int]:
 def start_run(policy: Policy, environment: Environment, seed: Array, user: Array, capacity: int) -> Any:
     with jax.default_matmul_precision("highest"):
         return policy.init(stream_key(Stream.INIT, seed, user), environment.setup, capacity)
+
+
+def state_shape(policy: Policy, environment: Environment, capacity: int) -> Any:
+    """The shapes of one run's state. A question is traced too, so one that cannot be asked raises now."""
+
+    def trace(zero: Array) -> Any:
+        key, state = stream_key(Stream.ASK, zero), start_run(policy, environment, zero, zero, capacity)
+        if ask := asker(policy):
+            offer = environment.offer(environment.init(key, zero), environment.draw(key))
+            ask(key, state, Context(environment.setup, offer, zero + 1, zero))
+        return state
+
+    return jax.eval_shape(trace, np.int32(0))
 
 
 def rollout(

@@ -2,9 +2,12 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandits.core.errors import InputError
+from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Catalogue
+from jaxbandits.numerics.sampling import sample_distinct
 from jaxbandits.numerics.spanner import affine_spanner, barycentric_spanner
 
 
@@ -26,6 +29,21 @@ def build_catalogue(arms: np.ndarray, key_terms: np.ndarray) -> Catalogue:
         spanner=jnp.asarray(barycentric_spanner(key_terms)),
         affine_spanner=jnp.asarray(affine_spanner(key_terms)),
     )
+
+
+@pytree
+class UserPool:
+    """Users with fixed preferences, offered a fresh pool of arms each round. A run's truth is its θ*."""
+
+    catalogue: Catalogue
+    preferences: Array  # [users, d]
+    pool_size: int = static()
+
+    def init(self, key: Array, user: Array) -> Array:
+        return self.preferences[user]
+
+    def draw(self, key: Array) -> Array:
+        return sample_distinct(key, len(self.catalogue.arms), self.pool_size)
 
 
 def check_pool_size(pool_size: int, catalogue: Catalogue) -> None:

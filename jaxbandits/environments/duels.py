@@ -8,38 +8,24 @@ from jax import Array
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import NOTHING, Action, Catalogue, Context, Feedback, Offer, Setup
-from jaxbandits.environments.catalogue import check_pool_size
-from jaxbandits.numerics.lanes import dot_rows, over_lanes
+from jaxbandits.environments.catalogue import UserPool, check_pool_size
+from jaxbandits.numerics.lanes import dot_rows, maximum, over_lanes, take
 from jaxbandits.numerics.links import LINKS
-from jaxbandits.numerics.sampling import sample_distinct
 
 
 @over_lanes
 def _shortfalls(utilities: Array, played: Array) -> Array:
     # Both sides come from one array, so rounding cannot make a regret negative.
-    return utilities.max(0) - jnp.take_along_axis(
-        utilities, played, axis=0, mode="fill", wrap_negative_indices=False
-    )
+    return maximum(utilities) - take(utilities, played)
 
 
 @pytree
-class DuelingUsers:
-    """The truth of a run is its user's preference vector θ*."""
-
-    catalogue: Catalogue
-    preferences: Array  # [users, d]
-    pool_size: int = static()
+class DuelingUsers(UserPool):
     link: str = static()
 
     @property
     def setup(self) -> Setup:
         return Setup(self.catalogue, question_kind="pair", set_size=2)
-
-    def init(self, key: Array, user: Array) -> Array:
-        return self.preferences[user]
-
-    def draw(self, key: Array) -> Array:
-        return sample_distinct(key, len(self.catalogue.arms), self.pool_size)
 
     def offer(self, truth: Array, draw: Array) -> Offer:
         return Offer(draw, self.catalogue.arms[draw])

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandits.core.errors import InputError, unknown
-from jaxbandits.numerics.likelihoods import DuelLikelihood, Likelihood, expand
+from jaxbandits.numerics.likelihoods import Choice, ChoiceLikelihood, DuelLikelihood, Likelihood, expand
 from jaxbandits.numerics.links import LINKS
 from jaxbandits.numerics.newton import minimize
 from jaxbandits.numerics.validation import numbers, require
@@ -75,3 +76,43 @@ def fit_duels(
     # Under jit a bad value cannot raise; NaN makes the fit report that it did not converge.
     signs = jnp.where(valid, jnp.where(won == 1, 1.0, -1.0), jnp.nan)
     return _fit(DuelLikelihood(link), signs[:, None] * jnp.asarray(rows, float), regularization, steps)
+
+
+def fit_choices(
+    features: ArrayLike,
+    chosen: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    regularization: ArrayLike,
+    steps: int = _STEPS,
+) -> Fit:
+    """Fit θ to choices under the multinomial logit. It works under `jit` and `vmap`.
+
+    Args:
+        features: [n, q, d], the items shown on each occasion. The outside option has utility 0.
+        chosen: [n], the slot that was chosen, or −1 for the outside option.
+        mask: [n, q], True where a slot was shown. Features in other slots are ignored, even NaN.
+        regularization: The ridge λ, which may be 0.
+        steps: The number of damped Newton steps.
+
+    >>> fit = fit_choices([[[1.0]]] * 4, [0, 0, 0, -1], regularization=0)
+    >>> round(float(fit.theta[0]), 4), bool(fit.converged)  # log 3
+    (1.0986, True)
+    """
+    items, slots = numbers("features", features, "n", "q", "d", finite=False), numbers("chosen", chosen, "n")
+    count, size = items.shape[:2]
+    shown = np.ones((count, size), bool) if mask is None else numbers("mask", mask, "n", "q") != 0
+    if len(slots) != count or shown.shape != (count, size) or not size:
+        raise InputError(
+            f"features has the shape {list(items.shape)}, chosen {list(slots.shape)} and mask "
+            f"{list(shown.shape)}, but they must be [n, q, d], [n] and [n, q], with q at least 1."
+        )
+    items = numbers("features", jnp.where(shown[..., None], jnp.asarray(items, float), 0), "n", "q", "d")
+    picked = jnp.asarray(slots[:, None] == np.arange(size)) & shown
+    valid = picked.any(1) | (slots == -1)
+    require(
+        "chosen", slots, valid, "that slot was not shown; give a shown slot, or -1 for the outside option"
+    )
+    # Under jit a bad value cannot raise; NaN makes the fit report that it did not converge.
+    observations = Choice(jnp.where(valid[:, None, None], items, jnp.nan), jnp.asarray(shown), picked)
+    return _fit(ChoiceLikelihood(), observations, regularization, steps)

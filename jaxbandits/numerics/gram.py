@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandits.core.pytree import Scalar
-from jaxbandits.numerics.lanes import dot_rows, inner, over_lanes, positions
+from jaxbandits.numerics.lanes import dot_rows, inner, over_lanes, positions, squared_lengths, transform_rows
 
 
 def ridge_whitener(ridge: Scalar, dimension: int) -> Array:
@@ -38,9 +38,9 @@ def whitener_of(matrix: Array) -> Array:
     return jax.lax.fori_loop(0, size, eliminate, augmented)[:, size:]
 
 
-@over_lanes
-def _add_row(whitener: Array, f: Array) -> Array:
-    """chol(I + ffᵀ)⁻¹·W, by that factor's closed form. With f = Wz it is the whitener of M + zzᵀ."""
+def _add_row(whitener: Array, row: Array) -> Array:
+    """The whitener of M + zzᵀ is chol(I + ffᵀ)⁻¹·W with f = Wz, and that factor has a closed form."""
+    f = jax.lax.optimization_barrier(inner(whitener.swapaxes(0, 1), row))
     i, j = positions(f)[:, None], positions(f)[None]
     earlier = jnp.where(i < j, f[:, None], 0)
     before = jax.lax.optimization_barrier(1 + inner(earlier, earlier))
@@ -53,18 +53,21 @@ def _add_row(whitener: Array, f: Array) -> Array:
     return jnp.where(tiny[:, None], whitener, 0) + inner(factor[:, :, None], whitener)
 
 
+@over_lanes
 def add_rows(whitener: Array, rows: Array) -> Array:
     """The whitener of M + Σ zzᵀ over rows[r, d]."""
-
-    def add(current: Array, row: Array) -> tuple[Array, None]:
-        return _add_row(current, dot_rows(current, row)), None
-
-    return jax.lax.scan(add, whitener, rows)[0]
+    start = jnp.broadcast_to(whitener, jnp.broadcast_shapes(whitener.shape, rows[:1].shape))
+    return jax.lax.scan(lambda current, row: (_add_row(current, row), None), start, rows)[0]
 
 
 def solve(whitener: Array, vector: Array) -> Array:
     """M⁻¹·vector."""
     return dot_rows(whitener.T, dot_rows(whitener, vector))
+
+
+def widths(vectors: Array, whitener: Array) -> Array:
+    """‖x‖_{M⁻¹} for each row of vectors[n, d]."""
+    return jnp.sqrt(squared_lengths(transform_rows(vectors, whitener)))
 
 
 def quadratic_forms(vectors: Array, matrix: Array) -> Array:

@@ -30,7 +30,7 @@ def over_lanes(kernel: Callable[..., Array]) -> Callable[..., Array]:
         pairs = list(zip(arrays, batched, strict=True))
         if size == 1:  # a last axis of length 1 would stop the loop from being vectorised
             return wrapped(*(x[0] if own else x for x, own in pairs))[None], True
-        result = wrapped(*(jnp.moveaxis(x, 0, -1) if own else x[..., None] for x, own in pairs))
+        result = wrapped(*(jnp.moveaxis(x, 0, -1) if own else jnp.expand_dims(x, -1) for x, own in pairs))
         return jnp.moveaxis(jnp.broadcast_to(result, (*result.shape[:-1], size)), -1, 0), True
 
     @functools.wraps(kernel)
@@ -48,6 +48,24 @@ def positions(array: Array) -> Array:
 def inner(a: Array, b: Array) -> Array:
     """Σ_k a[k]·b[k], written out so that it fuses into one loop over the lanes."""
     return functools.reduce(jnp.add, (a[k] * b[k] for k in range(len(a))))
+
+
+def maximum(array: Array) -> Array:
+    """The maximum over the first axis. A ten-way fold fuses with its producer, and a reduce does not."""
+    size = -(-len(array) // 10)
+    starts = (min(start, len(array) - size) for start in range(0, len(array), size))
+    folded = functools.reduce(jnp.maximum, (array[start : start + size] for start in starts))
+    return functools.reduce(jnp.maximum, folded) if size <= 10 else folded.max(0)
+
+
+def total(array: Array) -> Array:
+    """The sum over the first axis, written out if that is short."""
+    return functools.reduce(jnp.add, array) if len(array) <= 10 else array.sum(0)
+
+
+def take(array: Array, index: Array) -> Array:
+    """Each lane's array[index]; NaN where an index is negative or too large."""
+    return jnp.take_along_axis(array, index, axis=0, mode="fill", wrap_negative_indices=False)
 
 
 @over_lanes

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.core.pytree import pytree, static
+from jaxbandits.numerics.assortments import choice_chances
+from jaxbandits.numerics.lanes import over_lanes, total
 from jaxbandits.numerics.links import LINKS
 
 
@@ -46,6 +48,41 @@ class DuelLikelihood:
             residuals=-link.probability(upset)[None],
             curvature=jnp.sqrt(link.slope(upset)) * observation[None],
         )
+
+
+class Choice(NamedTuple):
+    features: Array  # [q, d], zero in unused slots
+    mask: Array  # [q]
+    chosen: Array  # [q], all False for the outside option
+
+
+@over_lanes
+def _choice_weights(utilities: Array, mask: Array, chosen: Array) -> Array:
+    """[4, q]: the loss, the residuals, √p, and the weights of the mean that the curvature subtracts."""
+    chances = choice_chances(utilities, mask)
+    loss = chances.log_total - total(jnp.where(chosen, utilities, 0))
+    # 1 − p is summed from the other options, since the difference cancels when p is near 1.
+    rest = chances.outside + total(jnp.where(chosen, 0, chances.shown))
+    residuals = jnp.where(chosen, -rest, chances.shown)
+    centering = chances.shown / (1 + jnp.sqrt(chances.outside))
+    return jnp.stack(jnp.broadcast_arrays(loss, residuals, jnp.sqrt(chances.shown), centering))
+
+
+@pytree
+class ChoiceLikelihood:
+    """log(1 + Σ exp(x·θ)) − x_chosen·θ, the multinomial logit with an outside option."""
+
+    def encode(self, shown: Array, mask: Array, chosen: Array) -> Choice:
+        return Choice(shown, mask, jnp.arange(len(mask)) == chosen)
+
+    def design(self, observation: Choice) -> Array:
+        return observation.features
+
+    def terms(self, theta: Array, observation: Choice) -> Terms:
+        features, mask, chosen = observation
+        loss, residuals, roots, centering = _choice_weights(features @ theta, mask, chosen)
+        # With x̄ = Σ p·x, the Hessian Σ p·xxᵀ − x̄x̄ᵀ equals Σ p·(x − c·x̄)(x − c·x̄)ᵀ at c = 1/(1 + √p₀).
+        return Terms(loss[0], residuals, roots[:, None] * (features - centering @ features))
 
 
 class Expansion(NamedTuple):

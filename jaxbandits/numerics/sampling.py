@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.numerics.lanes import over_lanes, positions
+from jaxbandits.numerics.lanes import maximum, over_lanes, positions
 
 TIE_ULPS = 16
 """Scores this close to the best are ties: unit vectors differ in length by a rounding error."""
@@ -29,44 +29,82 @@ def sample_distinct(key: Array, population: int, count: int) -> Array:
     return jax.lax.fori_loop(0, count, place, jnp.full(count, -1, jnp.int32))
 
 
+_MULTIPLIERS = (0x9E3779B9, 0x85EBCA6B, 0xC2B2AE35)
+
+
 def _scramble(index: Array, salt: Array) -> Array:
-    # MurmurHash3's finaliser is a bijection, so no two indices get the same value.
-    x = salt + index.astype(jnp.uint32) * jnp.uint32(0x9E3779B9)
-    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    # MurmurHash3's finaliser is a bijection, so the highest priority also tells whose it is.
+    first, second, third = map(jnp.uint32, _MULTIPLIERS)
+    x = salt + index.astype(jnp.uint32) * first
+    x = (x ^ (x >> 16)) * second
+    x = (x ^ (x >> 13)) * third
     return x ^ (x >> 16)
 
 
-def _salt(key: Array) -> Array:
+def _unscramble(priority: Array, salt: Array) -> Array:
+    first, second, third = (jnp.uint32(pow(multiplier, -1, 2**32)) for multiplier in _MULTIPLIERS)
+    x = (priority ^ (priority >> 16)) * third
+    x = (x ^ (x >> 13) ^ (x >> 26)) * second
+    return ((x ^ (x >> 16)) - salt) * first
+
+
+def salt_of(key: Array) -> Array:
     return jax.random.bits(key, dtype=jnp.uint32)
 
 
 def priorities(key: Array, count: int) -> Array:
     """The random ranking [count] by which `pick` and `pick_best` decide: the highest wins."""
-    return _scramble(jnp.arange(count), _salt(key))
+    return _scramble(jnp.arange(count), salt_of(key))
 
 
-def _highest_priority(mask: Array, salt: Array) -> Array:
-    index = positions(mask)
-    priority = _scramble(index, salt)
-    top = jnp.where(mask, priority, 0).max(0)
-    return jnp.where(mask & (priority == top), index, -1).max(0)
+def _priority(items: Array, salt: Array) -> Array:
+    return jax.lax.optimization_barrier(_scramble(positions(items), salt))
 
 
-_pick = over_lanes(_highest_priority)
+def _highest_priority(mask: Array, priority: Array, salt: Array) -> Array:
+    index = _unscramble(maximum(jnp.where(mask, priority, 0)), salt)
+    return jnp.where(index < len(mask), index.astype(jnp.int32), -1)
+
+
+@over_lanes
+def _pick(mask: Array, salt: Array) -> Array:
+    return _highest_priority(mask, _priority(mask, salt), salt)
+
+
+def _best(scores: Array, priority: Array, salt: Array, tie_ulps: int) -> Array:
+    best = jax.lax.optimization_barrier(maximum(scores))
+    tied = scores >= best - tie_ulps * jnp.finfo(scores.dtype).eps * jnp.abs(best)
+    return jnp.where(best > -jnp.inf, _highest_priority(tied, priority, salt), -1)
 
 
 @over_lanes
 def _pick_best(scores: Array, salt: Array) -> Array:
-    best = scores.max(0)
-    return _highest_priority(scores >= best - TIE_ULPS * jnp.finfo(scores.dtype).eps * jnp.abs(best), salt)
+    return _best(scores, _priority(scores, salt), salt, TIE_ULPS)
+
+
+def largest(scores: Array, salt: Array, count: int, tie_ulps: int = TIE_ULPS) -> Array:
+    """For use inside a kernel: positions [count] of the largest scores above −∞, padded with −1."""
+
+    priority = _priority(scores, salt)
+
+    def take(left: Array, _: None) -> tuple[Array, Array]:
+        position = jax.lax.optimization_barrier(_best(left, priority, salt, tie_ulps))
+        return jnp.where(positions(left) == position, -jnp.inf, left), position
+
+    shape = jnp.broadcast_shapes(scores.shape, salt.shape)
+    return jax.lax.scan(take, jnp.broadcast_to(scores, shape), length=count)[1]
 
 
 def pick(key: Array, mask: Array) -> Array:
     """A uniformly random position where mask[n] is True; −1 if there is none."""
-    return _pick(mask, _salt(key))
+    return _pick(mask, salt_of(key))
 
 
 def pick_best(key: Array, scores: Array) -> Array:
     """The position of the largest of scores[n], ties at random."""
-    return _pick_best(scores, _salt(key))
+    return _pick_best(scores, salt_of(key))
+
+
+def pick_largest(key: Array, scores: Array, count: int) -> Array:
+    """The positions [count] of the largest of scores[n], from the top down, ties at random."""
+    return over_lanes(lambda values, salt: largest(values, salt, count))(scores, salt_of(key))

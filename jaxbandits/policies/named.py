@@ -6,17 +6,20 @@ from functools import partial
 
 from jaxbandits.conversations.selectors import (
     FarthestKeyTerms,
+    OptimisticKeyTerms,
     RandomAndFarthestKeyTerm,
     RandomKeyTerms,
     SpannerKeyTerms,
 )
-from jaxbandits.numerics.likelihoods import DuelLikelihood
+from jaxbandits.core.protocols import Policy
+from jaxbandits.numerics.likelihoods import ChoiceLikelihood, DuelLikelihood
 from jaxbandits.numerics.links import LINKS
+from jaxbandits.policies.assortments import OptimisticAssortment, RevenueOnly
 from jaxbandits.policies.duels import FarthestPair, RandomAndFarthest, RandomPair
 from jaxbandits.policies.estimation import MaximumLikelihood
 from jaxbandits.policies.learner import ArmRule, KeyTermSelector, Learner
 from jaxbandits.policies.rconucb import MostCredit, TwoLevelRidge, TwoLevelUpperBound
-from jaxbandits.policies.theory import DuelTheory
+from jaxbandits.policies.theory import ChoiceTheory, DuelTheory
 
 ARM_PAIRS: dict[str, ArmRule] = {
     "random-farthest": RandomAndFarthest(),
@@ -80,13 +83,28 @@ def rconucb(ridge: TwoLevelRidge) -> Learner:
     return Learner(ridge, TwoLevelUpperBound(), MostCredit())
 
 
+def choice_fit(
+    estimator: type[MaximumLikelihood] = MaximumLikelihood,
+    *,
+    exploration: float = 1.0,
+    regularization: float = 5.0,
+    refit_every: int | str = "doubling",
+    newton_steps: int = 4,
+) -> MaximumLikelihood:
+    return estimator(ChoiceLikelihood(), exploration, regularization, 1.0, refit_every, newton_steps)
+
+
+def conmnl(selector: KeyTermSelector | None, fit: MaximumLikelihood, *, random_rounds: int = 0) -> Learner:
+    return Learner(fit, OptimisticAssortment(random_rounds), selector)
+
+
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     """A policy is compose(estimator(**settings), **settings), each taking the settings it names."""
 
     summary: str
     estimator: Callable[..., object]
-    compose: Callable[..., Learner]
+    compose: Callable[..., Policy]
 
 
 DUEL_POLICIES = {
@@ -117,5 +135,20 @@ DUEL_POLICIES = {
         "ConDuel with the proved radius and the projection",
         partial(duel_fit, exploration=1.0),
         conduel_theory,
+    ),
+}
+
+ASSORTMENT_POLICIES = {
+    "conmnl": Recipe(
+        "Asks about spanner key-terms at random", choice_fit, partial(conmnl, SpannerKeyTerms())
+    ),
+    "conmnl-random": Recipe("Asks about key-terms at random", choice_fit, partial(conmnl, RandomKeyTerms())),
+    "conmnl-ucb": Recipe(
+        "Asks about the most promising key-terms", choice_fit, partial(conmnl, OptimisticKeyTerms())
+    ),
+    "ucb-mnl": Recipe("No questions", choice_fit, partial(conmnl, None)),
+    "revenue-only": Recipe("Never learns; goes by revenues alone", lambda: None, lambda _: RevenueOnly()),
+    "conmnl-theory": Recipe(
+        "ConMNL with the proved radius", partial(choice_fit, ChoiceTheory), partial(conmnl, SpannerKeyTerms())
     ),
 }

@@ -9,7 +9,7 @@ from jax import Array
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Action, Context, Feedback, Setup
 from jaxbandits.numerics import gram
-from jaxbandits.numerics.lanes import dot_rows, squared_lengths, transform_rows
+from jaxbandits.numerics.lanes import dot_rows, transform_rows
 from jaxbandits.numerics.sampling import pick_best
 
 
@@ -93,8 +93,8 @@ class TwoLevelUpperBound:
         pool = context.offer.features
         bounds = (
             dot_rows(pool, belief.theta)
-            + belief.arm_radius * jnp.sqrt(squared_lengths(transform_rows(pool, belief.arm_whitener)))
-            + belief.key_term_radius * jnp.sqrt(squared_lengths(transform_rows(pool, belief.prior_whitener)))
+            + belief.arm_radius * gram.widths(pool, belief.arm_whitener)
+            + belief.key_term_radius * gram.widths(pool, belief.prior_whitener)
         )
         return Action.showing(pick_best(key, bounds)[None], "click")
 

@@ -67,3 +67,14 @@ class DuelTheory:
         projected = jax.lax.cond(self.fit.refit_due(context, action), exact, linearized)
         inside = jnp.linalg.norm(fit.theta) <= self.norm_bound
         return ProjectedState(fit, jnp.where(inside, fit.theta, projected))
+
+
+@pytree
+class ChoiceTheory(MaximumLikelihood):
+    """The α_t of ConMNL's regret theorem, with κ₂ = 1/(q + 1)²."""
+
+    def belief(self, state: FitState, context: Context) -> Belief:
+        dimension, choices = context.setup.dimension, (context.step + 1).astype(float)  # t + b(t)
+        volume = 2 * dimension * jnp.log1p(choices / dimension) + 2 * jnp.log(context.round.astype(float))
+        radius = self.exploration * (context.setup.set_size + 1) ** 2 / 2 * jnp.sqrt(volume)
+        return Belief(state.theta, state.gram_whitener, radius)

@@ -15,10 +15,11 @@ import numpy as np
 from jaxbandits.conversations.schedules import SCHEDULES
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.protocols import Environment, Policy
+from jaxbandits.core.protocols import Environment, Policy, asker
 from jaxbandits.data.arrays import read_problem_folder
 from jaxbandits.data.hetrec import hetrec_problem
 from jaxbandits.data.problem import Problem
+from jaxbandits.data.revenues import item_revenues
 from jaxbandits.data.synthetic import synthetic_problem
 from jaxbandits.environments.catalogue import build_catalogue
 from jaxbandits.studies.settings import Point
@@ -95,6 +96,9 @@ def plan_study(study: Study, must_apply: Collection[str] = ()) -> Plan:
     def catalogue_of(problem: Problem, precision: str) -> Any:
         return build_catalogue(problem.arms, problem.key_terms)
 
+    def revenues_of(problem: Problem, revenue: str) -> np.ndarray | None:
+        return item_revenues(revenue, len(problem.arms), notes)
+
     def plan_job(name: str, point: Point) -> Job:
         recipe, precision = family.policies[name], point.get("precision", "float32")
         policy = point.call(recipe.compose, point.call(recipe.estimator))
@@ -102,7 +106,7 @@ def plan_study(study: Study, must_apply: Collection[str] = ()) -> Plan:
         notes.extend(problem.notes)
         users = _user_count(study, problem)
         questions = no_questions
-        if policy.ask:
+        if asker(policy):
             schedule = SCHEDULES[point.get("schedule", "periodic")]
             questions = build(schedule, study.horizon, **point.keywords(schedule))
         if (total := questions.sum()) > limits.QUESTIONS:
@@ -111,7 +115,10 @@ def plan_study(study: Study, must_apply: Collection[str] = ()) -> Plan:
             )
         with jax.enable_x64(precision == "float64"):
             catalogue = build(catalogue_of, problem, precision)
-            environment = point.call(family.environment, catalogue, problem.users[:users])
+            parts = [catalogue, problem.users[:users]]
+            if family.has_revenues:
+                parts.append(build(revenues_of, problem, point.get("revenue", "utility")))
+            environment = point.call(family.environment, *parts)
             policy = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), policy)
         swept = {key: point.used[key] for key in swept_keys if key in point.used}
         return Job(

@@ -27,8 +27,10 @@ _start = jax.jit(start_block, static_argnames="capacity")
 
 @functools.cache
 def _advance(platform: str) -> Any:
-    # On a CPU jax 0.10 drops optimization barriers before it fuses, unless this pass is off.
-    options = {"xla_disable_hlo_passes": "cse_barrier_expander"} if platform == "cpu" else None
+    # On a CPU jax 0.10 drops optimization barriers before it fuses, unless the first pass is off.
+    # The second pass then fails on any small loop that holds a barrier.
+    passes = "cse_barrier_expander,small-while-loop-hoisting"
+    options = {"xla_disable_hlo_passes": passes} if platform == "cpu" else None
     return jax.jit(advance_block, donate_argnames="states", compiler_options=options)
 
 

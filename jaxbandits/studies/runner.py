@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxbandits.core.errors import InputError, SimulationError
-from jaxbandits.engine.rollout import start_run, timetable
+from jaxbandits.engine.rollout import state_shape, timetable
 from jaxbandits.studies import blocks
 from jaxbandits.studies.planning import Job
 from jaxbandits.studies.programs import Programs, compile_programs
@@ -80,11 +80,9 @@ class Simulation:
         return timetable(self.job.policy, np.pad(self.job.questions, (0, padding)))
 
     def _run_bytes(self) -> int:
-        job, index = self.job, jax.numpy.int32(0)
+        job = self.job
         with jax.enable_x64(job.float64):
-            state = jax.eval_shape(
-                lambda: start_run(job.policy, job.environment, index, index, self.capacity)
-            )
+            state = state_shape(job.policy, job.environment, self.capacity)
         # Beside its state, a run that scans the key-terms holds a few numbers for each.
         return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state)) + (
             2 * job.environment.setup.catalogue.key_terms.nbytes

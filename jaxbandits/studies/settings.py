@@ -13,6 +13,8 @@ import numpy as np
 from jaxbandits.conversations.schedules import SCHEDULES
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError, unknown
+from jaxbandits.data.arrays import ARRAY_SUFFIXES
+from jaxbandits.data.revenues import REVENUE_RULES
 from jaxbandits.numerics.links import LINKS
 from jaxbandits.policies.named import ARM_PAIRS, KEY_TERM_PAIRS
 
@@ -50,6 +52,11 @@ def _refit_every(key: str, value: Any) -> int | str:
     return "doubling" if str(value).strip().lower() == "doubling" else whole(1, limits.HORIZON)(key, value)
 
 
+def _revenue(key: str, value: Any) -> str:
+    is_file = str(value).lower().endswith(ARRAY_SUFFIXES)
+    return str(value) if is_file else one_of([*REVENUE_RULES, "a .csv or .npy file"])(key, value)
+
+
 _POSITIVE = _real("a number above 0", lambda x: x > 0)
 _NOT_NEGATIVE = _real("a number of at least 0", lambda x: x >= 0)
 _FRACTION = _real("a number between 0 and 1", lambda x: 0 < x < 1)
@@ -75,6 +82,9 @@ SETTINGS = {
     "norm_bound": Setting(_POSITIVE, "conduel-theory's bound on ‖θ*‖"),
     "key_term_exploration": Setting(_NOT_NEGATIVE, "RelativeConUCB's α̃"),
     "mix": Setting(_FRACTION, "RelativeConUCB's weight on clicks against key-terms"),
+    "random_rounds": Setting(whole(0, limits.HORIZON), "ConMNL's T0: first rounds that offer random sets"),
+    "assortment_size": Setting(whole(1, limits.VECTORS), "q, the most items or key-terms in a set"),
+    "revenue": Setting(_revenue, f"{', '.join(REVENUE_RULES)}, or a file with one value for each arm"),
     "pool_size": Setting(whole(1, limits.VECTORS), "Arms on offer in a round"),
     "link": Setting(one_of(LINKS), f"The link of the duels and of their fit: {', '.join(LINKS)}"),
     "schedule": Setting(one_of(SCHEDULES), f"When questions are asked: {', '.join(SCHEDULES)}"),

@@ -11,9 +11,11 @@ from jaxbandits.core.errors import InputError, unknown
 from jaxbandits.core.protocols import Environment
 from jaxbandits.data.hetrec import ARCHIVES
 from jaxbandits.data.problem import Problem
+from jaxbandits.data.revenues import REVENUE_RULES
 from jaxbandits.data.tables import decode, read_bytes
+from jaxbandits.environments.choices import choosing_users
 from jaxbandits.environments.duels import dueling_users
-from jaxbandits.policies.named import DUEL_POLICIES, Recipe
+from jaxbandits.policies.named import ASSORTMENT_POLICIES, DUEL_POLICIES, Recipe
 from jaxbandits.studies.settings import SETTINGS, one_of, parse_settings, whole
 
 STUDY_FORMAT = 1
@@ -26,9 +28,13 @@ class Family:
 
     environment: Callable[..., Environment]
     policies: Mapping[str, Recipe]
+    has_revenues: bool = False
 
 
-FAMILIES = {"duel": Family(dueling_users, DUEL_POLICIES)}
+FAMILIES = {
+    "duel": Family(dueling_users, DUEL_POLICIES),
+    "assortment": Family(choosing_users, ASSORTMENT_POLICIES, has_revenues=True),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +104,17 @@ def amend(study: Study, changes: Mapping[str, Any]) -> Study:
     return dataclasses.replace(study, policies=_policies(study.feedback, names))
 
 
+def _relative_to(study: Study, folder: Path) -> Study:
+    settings = dict(study.settings)
+    if "revenue" in settings:
+        settings["revenue"] = tuple(
+            value if value in REVENUE_RULES else str(folder / Path(value).expanduser())
+            for value in settings["revenue"]
+        )
+    data = folder / study.data if isinstance(study.data, Path) else None
+    return dataclasses.replace(study, data=data, settings=settings)
+
+
 def load_study(name: str | Path) -> Study:
     """A built-in study by its name, or a TOML file. A path in the file is relative to the file."""
     path = BUILTIN_STUDIES.get(str(name).lower(), Path(name))
@@ -112,6 +129,4 @@ def load_study(name: str | Path) -> Study:
         study = amend(Study(path.stem, policies=()), table)
     except (tomllib.TOMLDecodeError, InputError) as error:
         raise InputError(f"{source}: {error}") from error
-    return (
-        dataclasses.replace(study, data=path.parent / study.data) if isinstance(study.data, Path) else study
-    )
+    return _relative_to(study, path.parent)

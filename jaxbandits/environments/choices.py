@@ -1,0 +1,68 @@
+"""Users who choose one of a set, or nothing (section 6 of the dueling paper)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandits.core.errors import InputError
+from jaxbandits.core.pytree import pytree, static
+from jaxbandits.core.records import NOTHING, Action, Catalogue, Context, Feedback, Offer, Setup
+from jaxbandits.environments.catalogue import UserPool, check_pool_size
+from jaxbandits.numerics.assortments import choice_chances, expected_revenue, optimal_set
+from jaxbandits.numerics.lanes import dot_rows, over_lanes
+
+
+@over_lanes
+def _choose(utilities: Array, mask: Array, luck: Array) -> Array:
+    passed = (jnp.cumsum(choice_chances(utilities, mask).shown, axis=0) <= luck).sum(0)
+    return jnp.where(passed < len(utilities), passed, NOTHING)
+
+
+@pytree
+class ChoosingUsers(UserPool):
+    revenues: Array | None  # [arms]; None is the paper's r = x·θ*
+    assortment_size: int = static()
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.catalogue, question_kind="assortment", set_size=self.assortment_size)
+
+    def offer(self, truth: Array, draw: Array) -> Offer:
+        features = self.catalogue.arms[draw]
+        return Offer(
+            draw, features, dot_rows(features, truth) if self.revenues is None else self.revenues[draw]
+        )
+
+    def respond(self, key: Array, truth: Array, context: Context, action: Action) -> Feedback:
+        if action.kind != "assortment" or len(action.index) != self.assortment_size:
+            raise InputError(
+                f"These users choose from assortments with {self.assortment_size} slots, but were shown "
+                f"the kind {action.kind!r} with {len(action.index)}."
+            )
+        luck = jax.random.uniform(key, dtype=jnp.float32).astype(truth.dtype)
+        return Feedback(_choose(dot_rows(context.shown(action), truth), action.mask, luck))
+
+    def regrets(self, truth: Array, context: Context, action: Action) -> dict[str, Array]:
+        """Eq. 15."""
+        utilities, revenues = dot_rows(context.offer.features, truth), context.offer.priced()
+        best = optimal_set(utilities, revenues, self.assortment_size).revenue
+        # The same set in another order can differ by a rounding error.
+        return {
+            "regret": jnp.maximum(best - expected_revenue(utilities, revenues, action.index, action.mask), 0)
+        }
+
+
+def choosing_users(
+    catalogue: Catalogue,
+    preferences: np.ndarray,
+    revenues: np.ndarray | None,
+    *,
+    pool_size: int = 50,
+    assortment_size: int = 4,
+) -> ChoosingUsers:
+    check_pool_size(pool_size, catalogue)
+    if assortment_size > pool_size:
+        raise InputError(f"assortment_size is {assortment_size}, but pool_size is only {pool_size}.")
+    prices = None if revenues is None else jnp.asarray(revenues, float)
+    return ChoosingUsers(catalogue, jnp.asarray(preferences, float), pool_size, prices, assortment_size)
