@@ -1,0 +1,142 @@
+import dataclasses
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.stats import chisquare
+
+from jaxbandits import SimulationError
+from jaxbandits.conversations.schedules import periodic
+from jaxbandits.core.pytree import pytree
+from jaxbandits.core.records import Action
+from jaxbandits.data.problem import unit_rows
+from jaxbandits.engine.rollout import advance_block, start_block, timetable
+from jaxbandits.environments.catalogue import build_catalogue
+from jaxbandits.environments.choices import choosing_users
+from jaxbandits.environments.duels import dueling_users
+from jaxbandits.studies import blocks
+from jaxbandits.studies.planning import Job
+from jaxbandits.studies.runner import Simulation
+from tests.worlds import POOL, USERS, play, policy_named, small_problem
+
+PROBLEM = small_problem()
+
+
+def users_of(arms=PROBLEM.arms, preferences=PROBLEM.users, pool_size=POOL):
+    return dueling_users(build_catalogue(arms, PROBLEM.key_terms), preferences, pool_size=pool_size)
+
+
+@pytree
+class Fixed:
+    """Always plays the same positions, and keeps a number that grows."""
+
+    index: jax.Array
+    growth: float = 1.0
+
+    def init(self, key, setup, capacity):
+        return jnp.ones(())
+
+    def select(self, key, state, context):
+        return Action.showing(self.index, "pair")
+
+    def update(self, state, context, action, feedback):
+        return state * self.growth
+
+
+@pytree
+class Oracle(Fixed):
+    def select(self, key, state, context):
+        return Action.showing(jnp.argmax(context.offer.features @ PROBLEM.users[0]).repeat(2), "pair")
+
+
+def test_a_run_is_the_same_alone_in_other_blocks_and_in_other_chunks(float64):
+    policy, questions = policy_named("conduel"), periodic(101, period=10)
+    job = Job("conduel", policy, users_of(), questions, USERS, seeds=3, float64=True)
+    whole = Simulation(job).run()
+    pieces = Simulation(job, chunk=17, block_shape=(2, 3)).run()
+    _, alone = play(policy, users_of(), questions, 2, [4])
+    np.testing.assert_allclose(pieces.finals["regret"], whole.finals["regret"], rtol=1e-12)
+    np.testing.assert_allclose(pieces.curves["regret"], whole.curves["regret"], rtol=1e-12)
+    assert alone.regrets["regret"].sum() == pytest.approx(whole.finals["regret"][2, 4], rel=1e-12)
+    assert len(np.unique(whole.finals["regret"])) == 3 * USERS
+
+
+def test_users_of_a_seed_share_pools_but_no_two_runs_share_feedback():
+    twins = users_of(preferences=np.tile(PROBLEM.users[:1], (4, 1)))
+    seeds = [play(Fixed(jnp.array([0, 1])), twins, np.zeros(200, int), seed, range(4))[1] for seed in (0, 1)]
+    regrets = np.array([outcomes.regrets["regret"] for outcomes in seeds])
+    assert (regrets == regrets[:, :1]).all() and (regrets[0] != regrets[1]).any()
+    chosen = np.concatenate([outcomes.feedback.chosen for outcomes in seeds])
+    assert np.abs(np.corrcoef(chosen) - np.eye(8)).max() < 0.4
+
+
+def test_the_oracle_has_no_regret():
+    _, outcomes = play(Oracle(jnp.zeros(2, int)), users_of(), np.zeros(300, int), 0, [0, 1])
+    assert (outcomes.regrets["regret"][0] == 0).all() and outcomes.regrets["regret"][1].sum() > 0
+
+
+def test_a_million_small_regrets_add_up():
+    arms = np.array([[0.0, 0, 0, 0], [0.01, 0, 0, 0]])
+    job = Job(
+        "fixed", Fixed(jnp.zeros(2, int)), users_of(arms, np.ones((1, 4)), 2), np.zeros(10**6, int), 1, 1
+    )
+    assert Simulation(job, chunk=50_000).run().finals["regret"][0, 0] == pytest.approx(10**4, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        (Fixed(jnp.array([0, 1]), growth=1e10), "the state of user 0, seed 0 was not finite"),
+        (Fixed(jnp.array([0, POOL])), "regret of user 0"),
+        (Fixed(jnp.array([-1, 0])), "regret of user 0"),
+    ],
+)
+def test_a_broken_run_stops_the_study(policy, message):
+    with pytest.raises(SimulationError, match=message):
+        Simulation(Job("fixed", policy, users_of(), np.zeros(20, int), USERS, 2)).run()
+
+
+@pytest.mark.parametrize("name", ["maxinp", "rconucb-diff", "ucb-mnl"])
+def test_tied_arms_are_played_equally_often(name):
+    # Unit arms tie in round 1 for widths; the corners of a simplex tie for distances.
+    arms = unit_rows(np.eye(4) + 0.3 if name == "maxinp" else PROBLEM.arms[:POOL])
+    crowd = users_of(arms, np.ones((3000, 4)), len(arms))
+    if name == "ucb-mnl":
+        crowd = choosing_users(crowd.catalogue, crowd.preferences, np.ones(POOL), pool_size=POOL)
+    _, outcomes = play(policy_named(name), crowd, np.zeros(1, int), 0, range(3000))
+    assert chisquare(np.bincount(outcomes.action.index.ravel(), minlength=len(arms))).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("name", ["conduel", "rconucb-posneg"])
+def test_zero_duplicate_and_huge_features_stay_finite(name):
+    arms = 1000 * np.vstack([np.zeros((2, 4)), PROBLEM.arms[:4], PROBLEM.arms[:4]])
+    states, outcomes = play(policy_named(name), users_of(arms), periodic(200), 0, range(USERS))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((states, outcomes)))
+
+
+@pytest.mark.parametrize("name", ["conduel-maxinp", "rconucb-diff", "conmnl-ucb"])
+def test_every_matrix_product_asks_for_full_precision(name):
+    policy, users = policy_named(name), users_of()
+    if name == "conmnl-ucb":
+        users = choosing_users(users.catalogue, PROBLEM.users, None, pool_size=POOL)
+    clocks, capacity = timetable(policy, periodic(60))
+    block = policy, users, jnp.arange(2), jnp.arange(3)
+    text = jax.jit(advance_block).lower(*block, start_block(*block, capacity), clocks).as_text()
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize(
+    ("seeds", "users", "run_bytes"), [(10, 200, 10**5), (999, 1, 10**5), (3, 7, 10**8), (1, 1, 1)]
+)
+def test_blocks_cover_each_run_once_and_fit(platform, seeds, users, run_bytes):
+    device = dataclasses.make_dataclass("Device", ["platform", "memory_stats"])(platform, lambda: None)
+    shape = blocks.block_shape(seeds, users, run_bytes, device)
+    covered = np.zeros((seeds, users))
+    for block in blocks.split(seeds, users, shape):
+        covered[block.seeds, block.users] += 1
+        assert tuple(map(len, block.members())) == shape
+    assert (covered == 1).all() and np.prod(shape) * run_bytes <= blocks.memory_budget(device)

@@ -1,0 +1,37 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import jaxbandits
+
+LAYERS = ["core", "numerics", "environments", "conversations", "policies", "engine", "data", "studies", "cli"]
+PURE = LAYERS[: LAYERS.index("data")]
+PURE_IMPORTS = {"jax", "numpy", "optax", "jaxbandits"} | (sys.stdlib_module_names - {"io", "os", "pathlib"})
+
+
+def imports(layer):
+    for path in (Path(jaxbandits.__file__).parent / layer).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.split(".") for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_each_layer_imports_only_those_above_it():
+    for place, layer in enumerate(LAYERS):
+        allowed = set(LAYERS[: place + 1]) - (
+            {"environments"} if layer in ("policies", "conversations") else set()
+        )
+        assert {parts[1] for parts in imports(layer) if parts[0] == "jaxbandits"} <= allowed, layer
+
+
+def test_the_pure_layers_need_no_other_library():
+    assert {parts[0] for layer in PURE for parts in imports(layer)} <= PURE_IMPORTS
+
+
+def test_importing_changes_no_jax_setting():
+    code = "import jax; before = dict(jax.config.values); from jaxbandits import *; now = jax.config.values\n"
+    code += "print([name for name in before if before[name] != now[name]])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

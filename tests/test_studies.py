@@ -1,0 +1,183 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxbandits
+from jaxbandits import cli
+from jaxbandits.studies.planning import plan_study
+from jaxbandits.studies.runner import Simulation
+from jaxbandits.studies.settings import SETTINGS
+from jaxbandits.studies.study import BUILTIN_STUDIES, FAMILIES, amend, load_study
+from tests.worlds import POOL, USERS, small_problem
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    problem = small_problem()
+    for folder, arms in {"ok": problem.arms, "wide": np.ones((60, 7)), "nan": problem.arms * np.nan}.items():
+        Path(folder).mkdir()
+        for name, vectors in {"arms": arms, "users": problem.users, "key_terms": problem.key_terms}.items():
+            np.save(f"{folder}/{name}.npy", vectors)
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["jaxbandits", *line.split()])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        return exit.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_run_writes_a_grid_with_errors_over_users(command):
+    status, printed, _ = command(
+        f"run duel-synthetic --data ok --policy maxinp --policy rconucb-diff --seeds 3 --horizon 401 "
+        f"--set pool_size={POOL} --set mix=0.2,0.5"
+    )
+    assert status == 0 and "rconucb-diff" in printed
+    folder = Path("results/duel-synthetic")
+    summary, curves, runs = (pd.read_csv(folder / f"{name}.csv") for name in ("summary", "curves", "runs"))
+    assert summary["policy"].tolist() == ["maxinp", "rconucb-diff", "rconucb-diff"]
+    np.testing.assert_array_equal(summary["mix"], [np.nan, 0.2, 0.5])
+    assert summary[["runs", "horizon", "questions_asked"]].values.tolist()[1] == [3 * USERS, 401, 80]
+    user_means = runs[runs["mix"] == 0.2].groupby("user")["regret"].mean()
+    np.testing.assert_allclose(
+        summary.loc[1, ["regret", "regret_se"]].tolist(), [user_means.mean(), user_means.sem()]
+    )
+    np.testing.assert_allclose(curves.loc[curves["round"] == 401, "regret"], summary["regret"])
+    assert (summary[["seconds", "compile_seconds"]] > 0).all(axis=None)
+    assert (folder / "regret.png").read_bytes().startswith(b"\x89PNG")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    assert manifest["format"] == 1 and manifest["jobs"][0]["settings"]["exploration"] == 1.5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("duel-synthetic --data wide", "users has dimension 4, but arms has 7"),
+        ("duel-synthetic --data nan", r"arms\.npy'\[0, 0\] is nan"),
+        ("duel-synthetic --data ok", "pool_size is 50, but the catalogue has only 41"),
+        ("duel-synthetic --data ok --users 6", "users is 6, but the problem has only 5"),
+        ("duel-synthetic --data missing", "'missing' does not exist"),
+        ("duel-lastfm --data missing.zip", r"Cannot read 'missing\.zip'"),
+        ("missing.toml", r"Cannot read 'missing\.toml'"),
+        ("duel-synthetik", "Did you mean 'duel-synthetic'"),
+        ("duel-synthetic --set regularization=0", "regularization must be a number above 0, but is '0'"),
+        ("duel-synthetic --set exploration=nan", "exploration must be .* 'nan'"),
+        ("duel-synthetic --set exploraton=1", "'exploraton'. Did you mean 'exploration'"),
+        ("duel-synthetic --set exploration", "KEY=VALUE"),
+        ("duel-synthetic --set rate=0.5", "'rate' applies to none"),
+        ("duel-synthetic --set schedule=counts", "need a value for question_counts"),
+        ("duel-synthetic --policy condual", "'condual'. Did you mean 'conduel'"),
+        ("duel-synthetic --policy conmnl", "'conmnl' needs assortment feedback"),
+        ("duel-synthetic --seeds 0", "seeds must be a whole number"),
+        ("duel-synthetic --horizon 99999999999", "from 1 to 10,000,000"),
+        ("duel-synthetic --horizon 5000000 --set dimension=256", r"one run needs about 5\.\d GiB"),
+        ("duel-synthetic --out ok/arms.npy", "Cannot write to the folder"),
+        ("assortment-synthetic --set assortment_size=51", "assortment_size is 51, but pool_size is only 50"),
+        ("assortment-synthetic --set assortment_size=11", "size 11, but the spanner has only 10"),
+        ("assortment-synthetic --set revenue=unifrom", "Did you mean 'uniform'"),
+    ],
+)
+def test_a_mistake_gets_one_message_before_any_work(command, monkeypatch, arguments, message):
+    if "GiB" in message and jax.default_backend() != "cpu":
+        pytest.skip("an accelerator's limit is its own memory")
+    monkeypatch.setattr(Simulation, "compile", lambda self: pytest.fail("work was started"))
+    status, printed, error = command(f"run {arguments}")
+    assert (status, printed, error.count("\n")) == (2, "", 1)
+    assert re.search(message, error)
+    assert not Path("results").exists()
+
+
+def test_list_and_the_manual_name_everything(command):
+    names = [*BUILTIN_STUDIES, *SETTINGS, *(name for family in FAMILIES.values() for name in family.policies)]
+    status, printed, _ = command("list")
+    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
+    assert status == 0 and [name for name in names if name not in printed or f"`{name}`" not in manual] == []
+
+
+def test_a_study_file_reads_paths_beside_itself(command, tmp_path):
+    np.save("ok/prices.npy", np.arange(41.0))
+    lines = ['feedback = "assortment"', 'policies = ["ucb-mnl"]', 'data = "."', "[settings]", "pool_size = 9"]
+    Path("ok/mine.toml").write_text("\n".join([*lines, 'revenue = "prices.npy"', "exploration = [1, 2]"]))
+    jobs = plan_study(load_study(tmp_path / "ok/mine.toml")).jobs
+    assert [job.label for job in jobs] == ["ucb-mnl exploration=1.0", "ucb-mnl exploration=2.0"]
+    assert jobs[0].environment.revenues[-1] == 40
+    for text, message in {
+        "horizn = 5": "Did you mean 'horizon'",
+        "format = 2": "format is 2",
+        "a =": "mine",
+    }.items():
+        Path("ok/mine.toml").write_text(text)
+        with pytest.raises(jaxbandits.InputError, match=message):
+            load_study("ok/mine.toml")
+
+
+def test_new_numbers_do_not_recompile_and_unconverged_fits_are_reported(caplog):
+    def run(**settings):
+        caplog.clear()
+        fixed = {"pool_size": POOL, "newton_steps": 1}
+        with jax.log_compiles():
+            changes = {"data": small_problem(), "policies": ["conduel"], "seeds": 1, "horizon": 64}
+            job = plan_study(
+                amend(load_study("duel-synthetic"), {**changes, "settings": fixed | settings})
+            ).jobs[0]
+            Simulation(job).compile()
+        compiled = "compilation of jit(advance_block)" in caplog.text
+        return compiled, jaxbandits.run("duel-synthetic", settings=fixed | settings, **changes)
+
+    compiled, first = run()
+    recompiled, second = run(exploration=3, regularization=0.001)
+    assert compiled and not recompiled
+    assert first.summary["regret"][0] != second.summary["regret"][0]
+    assert second.summary["unconverged_fits"][0] > 0 and "did not converge" in second.notes[0]
+
+
+def test_several_devices_give_the_numbers_of_one():
+    code = (
+        "import jax, jaxbandits; r = jaxbandits.run('duel-synthetic', policies=['rconucb-diff'], users=3,"
+        "seeds=2, horizon=60, settings={'dimension': 2, 'pool_size': 5});"
+        "print(jax.device_count(), r.runs.regret.tolist())"
+    )
+    outputs = [
+        subprocess.check_output(
+            [sys.executable, "-c", code],
+            env={**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": count},
+            text=True,
+        ).split(" ", 1)
+        for count in "12"
+    ]
+    assert [count for count, _ in outputs] == ["1", "2"] and outputs[0][1] == outputs[1][1]
+
+
+@pytest.mark.parametrize(
+    ("study", "policy", "settings", "horizon", "regret", "error"),
+    [
+        ("duel-synthetic", "conduel", {}, 1000, 176, 4),
+        ("assortment-synthetic", "conmnl", {"revenue": "uniform"}, 2000, 15.8, 0.4),
+    ],
+)
+def test_regret_on_the_released_arrays(public_data, study, policy, settings, horizon, regret, error):
+    data = public_data / "conduel-synthetic"
+    summary = jaxbandits.run(
+        study, data=data, policies=[policy], seeds=2, horizon=horizon, settings=settings
+    ).summary
+    assert abs(summary["regret"][0] - regret) < 3 * np.hypot(summary["regret_se"][0], error)
+    assert summary["unconverged_fits"][0] == 0
+
+
+def test_the_readme_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scope = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[1], scope)
+    assert len(scope["results"].summary) == 2 and list(tmp_path.glob("**/regret.png"))
