@@ -50,6 +50,12 @@ def test_under_jit_and_vmap_with_runs_that_need_different_step_counts(x64, toler
         )
 
 
+def test_without_a_limit_the_best_set_is_the_items_of_highest_revenue():
+    utilities, revenues = np.random.default_rng(0).normal(size=(2, 300))
+    optimum = max(revenue_of(np.argsort(-revenues)[:count], utilities, revenues) for count in range(301))
+    assert float(best_assortment(utilities, revenues, 300).revenue) == pytest.approx(optimum, abs=1e-5)
+
+
 def test_a_traced_nan_is_not_taken_for_an_empty_set():
     best = jax.jit(lambda z: best_assortment(z, np.ones(3), 2))(np.array([0, np.nan, 1]))
     assert np.isnan(best.revenue)

@@ -69,6 +69,7 @@ def test_tables_as_people_save_them(tmp_path, content):
         ("1.5,2x\n3,4\n", "line 1, column 2: '2x'"),
         ("1.5,2\n3\n4,5\n", "line 2 has 1 values"),
         ("1.5,2\n3\n4\n", "line 1, column 1: '1.5,2'"),
+        ("a,b,c\n1.5,2,\n3,4,\n", "has 2 values, but the header has 3"),
         ("1,234;2.5\n3;4\n", "'1,234' has a comma"),
         ("0,0.5\n1,0.7\n2,0.9\n", "could be an index or a feature"),
         ("0,1\n1,0\n1,1\n", "could be a header or a vector"),
@@ -96,7 +97,8 @@ def test_a_problem_folder(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", ["0.5\n-2\n1.25", "Preis\n0,5\n-2\n1,25", "id,revenue\n1,-2\n0,0.5\n2,1.25"]
+    "content",
+    ["0.5\n-2\n1.25", "r,\n0.5,\n-2,\n1.25,", "Preis\n0,5\n-2\n1,25", "id,revenue\n1,-2\n0,0.5\n2,1.25"],
 )
 def test_revenues_from_a_file(tmp_path, content):
     path = str(written(tmp_path, content))

@@ -123,6 +123,16 @@ def test_a_study_file_reads_paths_beside_itself(command, tmp_path):
             load_study("ok/mine.toml")
 
 
+def test_users_text_stays_text_in_tables_and_figures(tmp_path):
+    name = "=$\\frac$.csv"
+    table = pd.DataFrame(
+        {"policy": "conmnl", "revenue": [name], "round": 1, "regret": -1.0, "regret_se": 0.1}
+    )
+    manifest = {"swept": ["revenue"], "study": name}
+    jaxbandits.Results(summary=table, curves=table, runs=table, notes=(), manifest=manifest).save(tmp_path)
+    assert pd.read_csv(tmp_path / "summary.csv").loc[0, ["revenue", "regret"]].tolist() == ["'" + name, -1.0]
+
+
 def test_new_numbers_do_not_recompile_and_unconverged_fits_are_reported(caplog):
     def run(**settings):
         caplog.clear()

@@ -31,6 +31,10 @@ def _looks_numeric(cell: str) -> bool:
     return _number(cell) is not None or re.fullmatch(r"[-+]?\.?\d[-+\d.,; eE]*", cell) is not None
 
 
+def _has_decimal_points(rows: list[Row]) -> bool:
+    return any("." in cell and _looks_numeric(cell) for row in rows for cell in row.cells)
+
+
 def _split_header(rows: list[Row], source: str) -> tuple[list[str] | None, list[Row]]:
     """The header, if there is one, and the rows of data. Lines above the header are titles."""
     start = next((i for i, row in enumerate(rows) if any(map(_looks_numeric, row.cells))), None)
@@ -47,6 +51,10 @@ def _split_header(rows: list[Row], source: str) -> tuple[list[str] | None, list[
             )
         return first, body
     header, width = rows[start - 1].cells if start else [], len(first)
+    if len(header) > width:
+        raise InputError(
+            f"{source}, line {rows[start].line} has {width} values, but the header has {len(header)}."
+        )
     if len(header) == width - 1 and width > 2:  # R leaves out the index column's name
         header = ["", *header]
     return header if len(header) == width else None, rows[start:]
@@ -82,7 +90,7 @@ def _parse_table(rows: list[Row], source: str, notes: list[str]) -> np.ndarray:
                 f"{source}, line {row.line} has {len(row.cells)} values, but line {rows[0].line} has {width}."
             )
     rows = _without_ids(header, rows, source, notes)
-    has_points = any("." in cell for row in rows for cell in row.cells)
+    has_points = _has_decimal_points(rows)
     values = np.empty((len(rows), len(rows[0].cells)))
     for i, row in enumerate(rows):
         for j, cell in enumerate(row.cells):
@@ -100,8 +108,9 @@ def read_array(path: Path, notes: list[str], *, single_column: bool = False) -> 
     content, source = read_bytes(path), repr(str(path))
     if path.suffix.lower() != ".npy":
         rows = read_rows(content, source)
-        if single_column and all(len(row.cells) == 1 for row in rows if _number(row.cells[-1]) is None):
-            # With no header of several columns, a comma can only be a decimal comma.
+        wide_header = any(len(row.cells) > 1 and _number(row.cells[-1]) is None for row in rows)
+        if single_column and not wide_header and not _has_decimal_points(rows):
+            # Then a comma can only be a decimal comma.
             rows = read_rows(content, source, separators="\t;|")
         return _parse_table(rows, source, notes)
     try:

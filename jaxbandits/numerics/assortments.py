@@ -15,6 +15,9 @@ from jaxbandits.numerics.lanes import maximum, over_lanes, take, total
 from jaxbandits.numerics.sampling import TIE_ULPS, largest, salt_of
 from jaxbandits.numerics.validation import numbers
 
+_MOST_PRUNED = 16
+"""Pruning a set saves about half the steps, but costs the square of its size."""
+
 
 class Assortment(NamedTuple):
     index: Array  # type: ignore[assignment]  # [size], −1 in unused slots
@@ -50,6 +53,8 @@ def expected_revenue(utilities: Array, revenues: Array, index: Array, mask: Arra
 def _prune(utilities: Array, revenues: Array, index: Array) -> tuple[Array, Array]:
     """A set's best subset, and its revenue. That subset is all the items above some revenue."""
     utilities, revenues = jax.lax.optimization_barrier((take(utilities, index), take(revenues, index)))
+    if len(index) > _MOST_PRUNED:
+        return index, _revenue(utilities, revenues, index >= 0)
     subsets = (revenues[:, None] >= revenues[None]) & (index >= 0)[:, None]  # [item, threshold]
     earnings = jax.lax.optimization_barrier(_revenue(utilities[:, None], revenues[:, None], subsets))
     earned = maximum(earnings)

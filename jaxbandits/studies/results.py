@@ -56,7 +56,9 @@ class Results:
         with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as name:
             staging = Path(name)
             for table in ("summary", "curves", "runs"):
-                getattr(self, table).to_csv(staging / f"{table}.csv", index=False)
+                # A spreadsheet would run a file name that starts like a formula.
+                as_text = getattr(self, table).replace(r"^([=+@-])", r"'\1", regex=True)
+                as_text.to_csv(staging / f"{table}.csv", index=False)
             self.figure().savefig(staging / "regret.png", dpi=300)
             (staging / "manifest.json").write_text(json.dumps(self.manifest, indent=2) + "\n")
             for path in staging.iterdir():

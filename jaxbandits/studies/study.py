@@ -124,7 +124,7 @@ def load_study(name: str | Path) -> Study:
     text = decode(read_bytes(path), source)
     try:
         table = tomllib.loads(text)
-        if (version := table.pop("format", STUDY_FORMAT)) != STUDY_FORMAT:
+        if (version := whole(1, 1000)("format", table.pop("format", STUDY_FORMAT))) != STUDY_FORMAT:
             raise InputError(f"format is {version!r}, but this version of jaxbandits reads {STUDY_FORMAT}.")
         study = amend(Study(path.stem, policies=()), table)
     except (tomllib.TOMLDecodeError, InputError) as error:
