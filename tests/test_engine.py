@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import re
 
 import jax
@@ -16,6 +17,7 @@ from jaxbandits.engine.rollout import advance_block, start_block, timetable
 from jaxbandits.environments.catalogue import build_catalogue
 from jaxbandits.environments.choices import choosing_users
 from jaxbandits.environments.duels import dueling_users
+from jaxbandits.policies.named import ASSORTMENT_POLICIES, DUEL_POLICIES
 from jaxbandits.studies import blocks
 from jaxbandits.studies.planning import Job
 from jaxbandits.studies.runner import Simulation
@@ -61,6 +63,12 @@ def test_a_run_is_the_same_alone_in_other_blocks_and_in_other_chunks(float64):
     np.testing.assert_allclose(pieces.curves["regret"], whole.curves["regret"], rtol=1e-12)
     assert alone.regrets["regret"].sum() == pytest.approx(whole.finals["regret"][2, 4], rel=1e-12)
     assert len(np.unique(whole.finals["regret"])) == 3 * USERS
+
+
+def test_no_two_policies_can_share_a_cached_program():
+    # jit looks programs up by tree structure, so equal structures would let one policy play for another.
+    structures = [jax.tree.structure(policy_named(name)) for name in DUEL_POLICIES | ASSORTMENT_POLICIES]
+    assert [pair for pair in itertools.combinations(structures, 2) if pair[0] == pair[1]] == []
 
 
 def test_users_of_a_seed_share_pools_but_no_two_runs_share_feedback():

@@ -1,6 +1,7 @@
 """Frozen dataclasses whose numbers are traced leaves and whose shapes are static."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -17,4 +18,21 @@ def static(**options: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+    """Like `jax.tree_util.register_dataclass`, which cannot be used here.
+
+    Its tree structures compare equal across classes with the same layout (jax 0.10 to 0.12), so now
+    and then `jit` would answer a call for one policy with another's cached program.
+    """
+    frozen: Any = dataclasses.dataclass(frozen=True)(cls)
+    fixed = [field.name for field in dataclasses.fields(frozen) if field.metadata.get("static")]
+    traced = [field.name for field in dataclasses.fields(frozen) if field.name not in fixed]
+
+    def flatten(node: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in traced]
+        return children, tuple(getattr(node, name) for name in fixed)
+
+    def unflatten(values: tuple[Any, ...], children: Iterable[Any]) -> T:
+        return frozen(**dict(zip([*fixed, *traced], [*values, *children], strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(frozen, flatten, unflatten)
+    return frozen
