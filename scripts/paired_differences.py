@@ -1,4 +1,4 @@
-"""Print each policy's regret minus a baseline's, paired by user and seed, from a result folder.
+"""Print the regret that each policy saves against a baseline, paired by user and seed, from a result folder.
 
 Usage: python scripts/paired_differences.py FOLDER BASELINE
 """
@@ -14,6 +14,6 @@ if __name__ == "__main__":
     swept = json.loads((folder / "manifest.json").read_text())["swept"]
     runs = pd.read_csv(folder / "runs.csv")
     by_user = runs.pivot_table("regret", [*swept, "user"], "policy")
-    differences = by_user.drop(columns=baseline).sub(by_user[baseline], axis=0)
+    differences = by_user.drop(columns=baseline).rsub(by_user[baseline], axis=0)
     grouped = differences.groupby(swept) if swept else differences
     print(grouped.agg(["mean", "sem"]).to_string(float_format="{:.3g}".format))
