@@ -7,7 +7,7 @@ from jax import Array
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Belief, Context
-from jaxbandits.numerics.gram import quadratic_forms
+from jaxbandits.numerics.gram import forms_of_differences, quadratic_forms
 from jaxbandits.numerics.lanes import transform_rows
 from jaxbandits.numerics.pairs import farthest_pair
 from jaxbandits.numerics.sampling import pick_best, pick_largest, sample_distinct
@@ -57,8 +57,7 @@ class RandomAndFarthestKeyTerm:
         # Centring changes no distance, and keeps the expanded square from cancelling.
         centered = key_terms - key_terms.mean(0)
         inverse = belief.whitener.T @ belief.whitener
-        pull = inverse @ centered[first]
-        distances = quadratic_forms(centered, inverse) - 2 * centered @ pull + centered[first] @ pull
+        distances = forms_of_differences(centered, inverse, quadratic_forms(centered, inverse), first)
         return jnp.stack([first, pick_best(second_key, distances)])
 
 

@@ -77,3 +77,9 @@ def quadratic_forms(vectors: Array, matrix: Array) -> Array:
     """
     i, j = np.triu_indices(len(matrix))
     return (vectors[:, i] * vectors[:, j]) @ (matrix[i, j] * np.where(i == j, 1, 2).astype(matrix.dtype))
+
+
+def forms_of_differences(vectors: Array, matrix: Array, forms: Array, anchor: Array) -> Array:
+    """(v − a)ᵀA(v − a) for each row v, from their `quadratic_forms`; a is the row at `anchor`."""
+    pull = matrix @ vectors[anchor]
+    return forms - 2 * vectors @ pull + vectors[anchor] @ pull

@@ -115,8 +115,7 @@ class MostCredit:
         first = pick_best(first_key, gains / (1 + costs))
 
         def of_differences(forms: Array, matrix: Array) -> Array:
-            pull = matrix @ key_terms[first]
-            return jnp.maximum(forms - 2 * key_terms @ pull + key_terms[first] @ pull, 0)
+            return jnp.maximum(gram.forms_of_differences(key_terms, matrix, forms, first), 0)
 
         second = pick_best(second_key, of_differences(gains, gain) / (1 + of_differences(costs, cost)))
         return jnp.stack([first, second])

@@ -120,7 +120,7 @@ def plan_study(study: Study, must_apply: Collection[str] = ()) -> Plan:
                 parts.append(build(revenues_of, problem, point.get("revenue", "utility")))
             environment = point.call(family.environment, *parts)
             policy = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), policy)
-        swept = {key: point.used[key] for key in swept_keys if key in point.used}
+        swept = {key: point.used[key] for key in study.swept if key in point.used}
         return Job(
             name,
             policy,
@@ -133,7 +133,6 @@ def plan_study(study: Study, must_apply: Collection[str] = ()) -> Plan:
             swept,
         )
 
-    swept_keys = [key for key, values in study.settings.items() if len(values) > 1]
     planned = (plan_job(name, Point(values)) for name in study.policies for values in _grid(study))
     # Points that differ only in settings that a policy ignores are one job.
     jobs = list({job.label: job for job in planned}.values())

@@ -99,7 +99,7 @@ def _data_hash(job: Job) -> str:
     return digest.hexdigest()
 
 
-def _manifest(plan: Plan, swept: list[str], notes: list[str]) -> dict[str, Any]:
+def _manifest(plan: Plan, notes: list[str]) -> dict[str, Any]:
     study = plan.study
     return {
         "format": RESULTS_FORMAT,
@@ -109,7 +109,7 @@ def _manifest(plan: Plan, swept: list[str], notes: list[str]) -> dict[str, Any]:
         "users": plan.jobs[0].users,
         "seeds": study.seeds,
         "horizon": study.horizon,
-        "swept": swept,
+        "swept": study.swept,
         "jobs": [{"policy": j.name, "settings": j.settings, "data_sha256": _data_hash(j)} for j in plan.jobs],
         "notes": notes,
         "versions": {name: importlib.metadata.version(name) for name in ("jaxbandits", "jax", "numpy")},
@@ -119,7 +119,7 @@ def _manifest(plan: Plan, swept: list[str], notes: list[str]) -> dict[str, Any]:
 
 def collect(plan: Plan, measurements: Iterable[Measurements]) -> Results:
     """Measurements come in the order of the plan's jobs, and each is reduced as it comes."""
-    swept = [key for key, values in plan.study.settings.items() if len(values) > 1]
+    swept = plan.study.swept
     tables = [_tables(job, measured, swept) for job, measured in zip(plan.jobs, measurements, strict=True)]
     summary, curves, runs = (pd.concat(parts, ignore_index=True) for parts in zip(*tables, strict=True))
     notes = list(plan.notes)
@@ -131,5 +131,5 @@ def collect(plan: Plan, measurements: Iterable[Measurements]) -> Results:
     if plan.jobs[0].users == 1:
         spread = "are over that user's seeds" if plan.study.seeds > 1 else "need a second seed"
         notes.append(f"With one user, standard errors {spread}.")
-    manifest = _manifest(plan, swept, notes)
+    manifest = _manifest(plan, notes)
     return Results(summary=summary, curves=curves, runs=runs, notes=tuple(notes), manifest=manifest)

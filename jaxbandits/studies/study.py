@@ -50,6 +50,11 @@ class Study:
     horizon: int = 5000
     settings: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
 
+    @property
+    def swept(self) -> list[str]:
+        """The settings that have several values."""
+        return [key for key, values in self.settings.items() if len(values) > 1]
+
 
 def _policies(feedback: str, names: str | Sequence[str]) -> tuple[str, ...]:
     names = names.split(",") if isinstance(names, str) else names
