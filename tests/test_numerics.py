@@ -9,7 +9,7 @@ from scipy.stats import chisquare
 from jaxbandits import InputError, barycentric_spanner
 from jaxbandits.conversations import schedules
 from jaxbandits.core.streams import Stream, stream_key
-from jaxbandits.numerics import gram, lanes, newton, sampling
+from jaxbandits.numerics import gram, lanes, loops, newton, pairs, sampling
 from jaxbandits.numerics.likelihoods import ChoiceLikelihood, DuelLikelihood, expand
 from jaxbandits.numerics.spanner import affine_spanner
 
@@ -59,6 +59,50 @@ def test_kernels_agree_under_nested_and_partial_vmap():
 @pytest.mark.parametrize("size", [1, 9, 10, 11, 57, 101, 1003])
 def test_maximum_sees_every_position(size):
     np.testing.assert_array_equal(jax.jit(lanes.maximum)(np.eye(size)), np.ones(size))
+
+
+@pytest.mark.parametrize("size", [1, 2, 10, 11, 101])
+def test_sums_before_take_every_earlier_row(size):
+    np.testing.assert_array_equal(jax.jit(lanes.sums_before)(np.eye(size)), np.tri(size, k=-1))
+
+
+@pytest.mark.parametrize("block", [(), (16,)], ids=["cpu", "accelerator"])
+def test_best_first_elimination_keeps_what_all_pairs_keep(block, monkeypatch, float64):
+    monkeypatch.setattr(pairs, "_opponents_at_once", lambda count: block)
+    rng = np.random.default_rng(0)
+    points, utilities = rng.normal(size=(3, 16, 600)), rng.normal(size=(16, 600))
+    points[:, 1], utilities[1] = points[:, 0], utilities[0]
+    radius = rng.choice([0, 0.1, 0.5, 1, 100], 600)
+    # Utilities that float32 cannot tell apart are tried in the wrong order.
+    utilities[:, :200], radius[:200] = 1e-9 * utilities[:, :200] - 1, 1e-9 * radius[:200]
+    utilities[5, -1] = -np.nan
+    distances = np.linalg.norm(points[:, :, None] - points[:, None], axis=0)
+    expected = (utilities[:, None] - utilities + radius * distances >= 0).all(1)
+    assert {0, 1, 2, 16} <= set(expected.sum(0))
+    kept = jax.jit(lambda *arrays: pairs.undominated.__wrapped__(*arrays))(points, utilities, radius)
+    np.testing.assert_array_equal(kept, expected)
+
+
+@pytest.mark.parametrize(
+    ("seeds", "users", "count"),
+    [(2, 3, lambda _: 4), (1, 3, lambda _: 4), (3, 1, lambda _: jnp.int32(4)), (2, 3, lambda user: user)],
+)
+def test_lane_loops_match_plain_ones(seeds, users, count):
+    def step(i, carry, inputs):
+        (matrix, buffer, keys), (seed, user) = carry, inputs
+        keys = jax.vmap(jax.random.fold_in, (0, None))(keys, user)
+        matrix = matrix.T + seed + jax.random.randint(keys[1], (3, 3), 0, 9)
+        return (matrix, buffer.at[i].set(matrix[0]), keys), matrix[:2]
+
+    def played(loop):
+        def run(seed, user):
+            start = jnp.arange(9).reshape(3, 3), jnp.zeros((50, 3), int), jax.random.split(jax.random.key(0))
+            (matrix, buffer, _), outputs = loop(count(user), step, start, (seed, user))
+            return matrix, buffer, outputs
+
+        return jax.jit(jax.vmap(jax.vmap(run, (None, 0)), (0, None)))(np.arange(seeds), 1 + np.arange(users))
+
+    jax.tree.map(np.testing.assert_array_equal, played(loops.lane_loop), played(loops.plain_loop))
 
 
 @pytest.mark.parametrize(("population", "count"), [(7, 2), (5, 5), (300, 290)])

@@ -87,7 +87,7 @@ def run(
     if dry_run:
         printing.print_estimate(api.prepare(study, out, shard, **changes))
         return
-    runtime.use_compilation_cache()
+    runtime.shorten_compilation()
     if distributed or coordinator or process:
         runtime.join_processes(coordinator, process)
     try:
@@ -135,7 +135,7 @@ def trace(
     from jaxbandits.cli import runtime
     from jaxbandits.studies import files, tracing
 
-    runtime.use_compilation_cache()
+    runtime.shorten_compilation()
     if out:
         files.prepare_folder(out.parent)
     values = _assignments(settings or [])
@@ -172,7 +172,7 @@ def tune(
 
     if shard != "1/1":
         raise InputError(f"Each step of `tune` needs the last, so it cannot run as the shard {shard!r}.")
-    runtime.use_compilation_cache()
+    runtime.shorten_compilation()
     out = out or Path("results") / f"tune-{Path(study).stem}"
     options: dict[str, Any] = {"data": data, "users": users, "seeds": seeds, "horizon": horizon, "out": out}
     options |= {"estimator": estimator, "steps": steps, "learning_rate": learning_rate}
@@ -222,7 +222,7 @@ def rank(
     from jaxbandits.cli import printing, runtime
     from jaxbandits.ranking import api
 
-    runtime.use_compilation_cache()
+    runtime.shorten_compilation()
     out = out or Path("results") / f"rank-{log.resolve().stem if log else 'generated'}"
     ranking = api.rank(
         log,
@@ -249,7 +249,7 @@ def fit(
     from jaxbandits.data.preferences import fit_table
     from jaxbandits.studies import files
 
-    runtime.use_compilation_cache()
+    runtime.shorten_compilation()
     if out:
         if out.resolve() in [given.resolve() for given in (log, items) if given]:
             raise InputError(f"--out is {str(out)!r}, which would overwrite an input.")

@@ -1,6 +1,7 @@
 """Process-wide settings, which only the command line may change."""
 
 import contextlib
+import gc
 import os
 import signal
 from collections.abc import Iterator
@@ -15,8 +16,11 @@ from jaxbandits.studies.settings import share_of
 _WEEK = 7 * 86_400
 
 
-def use_compilation_cache() -> None:
-    """JAX's own JAX_COMPILATION_CACHE_DIR and JAX_ENABLE_COMPILATION_CACHE come first."""
+def shorten_compilation() -> None:
+    """Cache programs, unless JAX_COMPILATION_CACHE_DIR or JAX_ENABLE_COMPILATION_CACHE says otherwise."""
+    # Collecting garbage and noting each operation's source line take a third of the time to trace.
+    gc.set_threshold(100_000)
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     folder = cache_folder() / "compiled"
     with contextlib.suppress(OSError):  # a read-only home only costs time
         folder.mkdir(parents=True, exist_ok=True)

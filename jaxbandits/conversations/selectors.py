@@ -7,8 +7,8 @@ from jax import Array
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Belief, Context
-from jaxbandits.numerics.gram import forms_of_differences, quadratic_forms
-from jaxbandits.numerics.lanes import transform_rows
+from jaxbandits.numerics.gram import forms_of_differences, inverse_of, quadratic_forms, whitened
+from jaxbandits.numerics.lanes import dot_rows
 from jaxbandits.numerics.pairs import farthest_pair
 from jaxbandits.numerics.sampling import pick_best, pick_largest, sample_distinct
 
@@ -60,7 +60,7 @@ class RandomAndFarthestKeyTerm:
         first = sample_distinct(first_key, len(key_terms), 1)[0]
         # Centring changes no distance, and keeps the expanded square from cancelling.
         centered = key_terms - key_terms.mean(0)
-        inverse = belief.whitener.T @ belief.whitener
+        inverse = inverse_of(belief.whitener)
         distances = forms_of_differences(centered, inverse, quadratic_forms(centered, inverse), first)
         return jnp.stack([first, pick_best(second_key, distances)])
 
@@ -72,7 +72,7 @@ class FarthestKeyTerms:
     def __call__(self, key: Array, belief: Belief, context: Context) -> Array:
         key_terms = context.setup.catalogue.key_terms
         question_size(context, len(key_terms))
-        return farthest_pair(key, transform_rows(key_terms, belief.whitener), jnp.ones(len(key_terms), bool))
+        return farthest_pair(key, whitened(key_terms, belief.whitener), jnp.ones(len(key_terms), bool))
 
 
 @pytree
@@ -81,8 +81,8 @@ class OptimisticKeyTerms:
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Array:
         key_terms = context.setup.catalogue.key_terms
-        variances = quadratic_forms(key_terms, belief.whitener.T @ belief.whitener)
-        bounds = key_terms @ belief.theta + belief.radius * jnp.sqrt(jnp.maximum(variances, 0))
+        variances = quadratic_forms(key_terms, inverse_of(belief.whitener))
+        bounds = dot_rows(key_terms, belief.theta) + belief.radius * jnp.sqrt(jnp.maximum(variances, 0))
         return pick_largest(key, bounds, question_size(context, len(key_terms)))
 
 
@@ -91,5 +91,5 @@ class WidestKeyTerm:
     """A click on the key-term of largest ‖x̃‖_{M⁻¹}."""
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Array:
-        inverse = belief.whitener.T @ belief.whitener
+        inverse = inverse_of(belief.whitener)
         return pick_best(key, quadratic_forms(context.setup.catalogue.key_terms, inverse))[None]

@@ -16,6 +16,7 @@ from jaxbandits.core.records import Action, Context, Feedback
 from jaxbandits.core.streams import Stream, stream_key
 from jaxbandits.engine.rollout import is_finite, rollout, start_run
 from jaxbandits.engine.round import Clock
+from jaxbandits.numerics.loops import lane_loop, plain_loop
 
 _RUNS = ("seeds", "lanes")
 
@@ -36,9 +37,9 @@ class Total(NamedTuple):
     gradient: Any = None  # shaped like the policy
 
 
-def _play(policy: Any, course: Course, seed: Array, user: Array) -> tuple[Any, Array]:
+def _play(policy: Any, course: Course, seed: Array, user: Array, loop: Any) -> tuple[Any, Array]:
     def chunk(state: Any, clocks: Clock) -> tuple[Any, Array]:
-        state, outcomes = rollout(policy, course.environment, seed, user, state, clocks)
+        state, outcomes = rollout(policy, course.environment, seed, user, state, clocks, loop)
         return state, jnp.where(clocks.round <= course.horizon, outcomes.regrets["regret"], 0).sum()
 
     start = start_run(policy, course.environment, seed, user, course.capacity)
@@ -52,7 +53,7 @@ def _unconverged(policy: Any, state: Any) -> Array:
 
 
 def _run_total(policy: Policy, course: Course, seed: Array, user: Array, is_real: Array) -> Total:
-    state, regret = _play(policy, course, seed, user)
+    state, regret = _play(policy, course, seed, user, lane_loop)
     return Total(regret, _unconverged(policy, state))
 
 
@@ -103,7 +104,9 @@ class _Scorer:
 
 def _run_score(policy: Policy, course: Course, seed: Array, user: Array, is_real: Array) -> Total:
     truth = course.environment.init(stream_key(Stream.TRUTH, seed), user)
-    (own, _, gradient), regret = _play(_Scorer(policy, course, truth, is_real), course, seed, user)
+    (own, _, gradient), regret = _play(
+        _Scorer(policy, course, truth, is_real), course, seed, user, plain_loop
+    )
     return Total(regret, _unconverged(policy, own), gradient)
 
 

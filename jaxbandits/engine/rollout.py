@@ -11,6 +11,7 @@ from jaxbandits.core.protocols import Environment, Policy, asker
 from jaxbandits.core.records import Context
 from jaxbandits.core.streams import Stream, stream_key
 from jaxbandits.engine.round import Clock, Outcome, play_round
+from jaxbandits.numerics.loops import lane_loop, plain_loop
 
 
 def timetable(policy: Policy, questions: np.ndarray) -> tuple[Clock, int]:
@@ -42,8 +43,20 @@ def state_shape(policy: Policy, environment: Environment, capacity: int) -> Any:
     return jax.eval_shape(trace, np.int32(0))
 
 
+def _play(round: Array, state: Any, inputs: tuple[Any, ...]) -> tuple[Any, Outcome]:
+    policy, environment, seed, user, truth, timed = inputs
+    clock, draw = jax.tree.map(lambda rows: jax.lax.dynamic_index_in_dim(rows, round, keepdims=False), timed)
+    return play_round(policy, environment, seed, user, truth, state, clock, draw)
+
+
 def rollout(
-    policy: Policy, environment: Environment, seed: Array, user: Array, state: Any, clocks: Clock
+    policy: Policy,
+    environment: Environment,
+    seed: Array,
+    user: Array,
+    state: Any,
+    clocks: Clock,
+    loop: Any = plain_loop,
 ) -> tuple[Any, Outcome]:
     """Play one run through the given rounds. Outcomes are stacked along their first axis."""
     # A GPU would otherwise multiply float32 matrices with a 10-bit mantissa.
@@ -52,11 +65,7 @@ def rollout(
         counts = jnp.ones_like(clocks.round) if environment.fixed_offer else clocks.round
         offer_keys = jax.vmap(lambda count: stream_key(Stream.OFFER, seed, count=count))(counts)
         draws = jax.vmap(environment.draw)(offer_keys)
-
-        def step(state: Any, inputs: tuple[Clock, Any]) -> tuple[Any, Outcome]:
-            return play_round(policy, environment, seed, user, truth, state, *inputs)
-
-        return jax.lax.scan(step, state, (clocks, draws))
+        return loop(len(counts), _play, state, (policy, environment, seed, user, truth, (clocks, draws)))
 
 
 def start_block(policies: Policy, environment: Environment, seeds: Array, users: Array, capacity: int) -> Any:
@@ -77,7 +86,7 @@ def advance_block(
     """
 
     def advance(policy: Policy, seed: Array, user: Array, state: Any) -> tuple[Any, dict[str, Array]]:
-        state, outcomes = rollout(policy, environment, seed, user, state, clocks)
+        state, outcomes = rollout(policy, environment, seed, user, state, clocks, lane_loop)
         return state, outcomes.regrets
 
     return jax.vmap(jax.vmap(advance, (0, None, 0, 0)), (None, 0, None, 0))(policies, seeds, users, states)

@@ -9,6 +9,7 @@ from jax import Array
 from jaxbandits.core.protocols import Environment, Policy, asker, is_oracle
 from jaxbandits.core.records import Action, Context, Feedback
 from jaxbandits.core.streams import Stream, stream_key
+from jaxbandits.numerics.loops import lane_loop
 
 
 class Clock(NamedTuple):
@@ -25,6 +26,35 @@ class Outcome(NamedTuple):
     regrets: dict[str, Array]
 
 
+class _Scene(NamedTuple):
+    """What stays the same through a round."""
+
+    policy: Any
+    environment: Environment
+    seed: Array
+    user: Array
+    truth: Any
+    opening: Context
+
+    def key(self, stream: Stream, count: Array) -> Array:
+        return stream_key(stream, self.seed, self.user, count)
+
+    def after(self, questions: Array) -> Context:
+        return dataclasses.replace(self.opening, step=self.opening.step + questions)
+
+    def respond(self, key: Array, context: Context, action: Action) -> Feedback:
+        # The barrier keeps XLA from recomputing the answer in each part of the update.
+        return jax.lax.optimization_barrier(self.environment.respond(key, self.truth, context, action))
+
+
+def _converse(question: Array, state: Any, scene: _Scene) -> tuple[Any, None]:
+    context = scene.after(question)
+    asked = context.step - (context.round - 1)
+    action = scene.policy.ask(scene.key(Stream.ASK, asked), state, context)
+    feedback = scene.respond(scene.key(Stream.ANSWER, asked), context, action)
+    return scene.policy.update(state, context, action, feedback), None
+
+
 def play_round(
     policy: Policy,
     environment: Environment,
@@ -38,26 +68,13 @@ def play_round(
     """Observe; ask, respond and update as the schedule says; select; respond; update; record."""
     truth = environment.at(truth, clock.round)
     opening = Context(environment.setup, environment.offer(truth, draw), clock.round, clock.step)
+    scene = _Scene(policy, environment, seed, user, truth, opening)
+    if asker(policy):
+        state, _ = lane_loop(clock.questions, _converse, state, scene)
 
-    def key(stream: Stream, count: Array) -> Array:
-        return stream_key(stream, seed, user, count)
-
-    def respond(key: Array, context: Context, action: Action) -> Feedback:
-        # The barrier keeps XLA from recomputing the answer in each part of the update.
-        return jax.lax.optimization_barrier(environment.respond(key, truth, context, action))
-
-    if ask := asker(policy):
-
-        def converse(question: Array, state: Any) -> Any:
-            context = dataclasses.replace(opening, step=clock.step + question)
-            asked = context.step - (clock.round - 1)
-            action = ask(key(Stream.ASK, asked), state, context)
-            return policy.update(state, context, action, respond(key(Stream.ANSWER, asked), context, action))
-
-        state = jax.lax.fori_loop(0, clock.questions, converse, state)
-
-    context = dataclasses.replace(opening, step=clock.step + clock.questions)
-    action = policy.select(key(Stream.SELECT, clock.round), truth if is_oracle(policy) else state, context)
-    feedback = respond(key(Stream.RESPOND, clock.round), context, action)
+    context = scene.after(clock.questions)
+    known = truth if is_oracle(policy) else state
+    action = policy.select(scene.key(Stream.SELECT, clock.round), known, context)
+    feedback = scene.respond(scene.key(Stream.RESPOND, clock.round), context, action)
     state = policy.update(state, context, action, feedback)
     return state, Outcome(action, feedback, environment.regrets(truth, context, action))

@@ -9,13 +9,14 @@ from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import NOTHING, Action, Catalogue, Context, Feedback, Offer, Setup
 from jaxbandits.environments.catalogue import UserPool, pool_fields
 from jaxbandits.numerics.assortments import choice_chances, expected_revenue, optimal_set
-from jaxbandits.numerics.lanes import dot_rows, over_lanes
+from jaxbandits.numerics.lanes import dot_rows, over_lanes, sums_before, total
 from jaxbandits.numerics.sampling import uniform
 
 
 @over_lanes
 def _choose(utilities: Array, mask: Array, luck: Array) -> Array:
-    passed = (jnp.cumsum(choice_chances(utilities, mask).shown, axis=0) <= luck).sum(0)
+    chances = choice_chances(utilities, mask).shown
+    passed = total((sums_before(chances) + chances <= luck).astype(jnp.int32))
     return jnp.where(passed < len(utilities), passed, NOTHING)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandits.core.errors import InputError
-from jaxbandits.numerics.lanes import maximum, over_lanes, stored, take, total
+from jaxbandits.numerics.lanes import maximum, over_lanes, positions, stored, take, total
 from jaxbandits.numerics.sampling import TIE_ULPS, largest, salt_of
 from jaxbandits.numerics.validation import numbers
 
@@ -62,25 +62,41 @@ def _prune(utilities: Array, revenues: Array, index: Array) -> tuple[Array, Arra
     return jnp.where(revenues >= threshold, index, -1), earned
 
 
+def _holds_largest(index: Array, terms: Array) -> Array:
+    """Whether the set is just the largest terms above −∞, so that another step would find it again."""
+    inside = stored(take(terms, index))
+    is_member = maximum(index[:, None] == positions(terms))
+    rival = maximum(stored(jnp.where(is_member, -jnp.inf, terms)))
+    return ~maximum(jnp.where(index >= 0, (inside == -jnp.inf) | (inside < rival), rival > -jnp.inf))
+
+
 @functools.cache
 def _optimizer(size: int, tie_ulps: int) -> Callable[..., Array]:
     @over_lanes
     def optimize(utilities: Array, revenues: Array, salt: Array) -> Array:
         # A set earns more than R exactly when Σ exp(z)(r − R) > R. So take the largest positive terms,
         # raise R to their revenue, and repeat. Without the margin, rounding stalls the iteration.
-        margin = 8 * jnp.finfo(revenues.dtype).eps * jnp.maximum(maximum(revenues), 0)
+        margin = 8 * jnp.finfo(revenues.dtype).eps * stored(jnp.maximum(maximum(revenues), 0))
 
-        def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            index, level, _ = carry
-            excess = jnp.maximum(revenues - (level + margin), 0)
-            trial = largest(utilities + jnp.log(excess), salt, size, tie_ulps)
-            trial, earned = _prune(utilities, revenues, trial)
-            better = earned > level
-            return jnp.where(better, trial, index), jnp.where(better, earned, level), better.any()
+        def log_terms(level: Array) -> Array:
+            return utilities + jnp.log(jnp.maximum(revenues - (level + margin), 0))
+
+        def improve(carry: Any) -> Any:
+            index, level, terms, is_open = carry
+            trial, earned = stored(_prune(utilities, revenues, largest(terms, salt, size, tie_ulps)))
+            better, terms = is_open & (earned > level), stored(log_terms(earned))
+            index, level = jnp.where(better, trial, index), jnp.where(better, earned, level)
+            return index, level, terms, better & ~_holds_largest(trial, terms)
 
         lanes = jnp.broadcast_shapes(utilities.shape[1:], revenues.shape[1:], salt.shape)
-        empty = jnp.full((size, *lanes), -1, jnp.int32), jnp.zeros(lanes, revenues.dtype), jnp.array(True)
-        index = jax.lax.while_loop(lambda carry: carry[2], improve, empty)[0]
+        level = stored(jnp.zeros(lanes, revenues.dtype))
+        empty = (
+            jnp.full((size, *lanes), -1, jnp.int32),
+            level,
+            stored(log_terms(level)),
+            jnp.ones(lanes, bool),
+        )
+        index = jax.lax.while_loop(lambda carry: carry[3].astype(jnp.int32).max() > 0, improve, empty)[0]
         # A NaN must not pass for an empty set; an index out of range turns the revenue into NaN.
         return jnp.where(maximum(~(jnp.isfinite(utilities) & jnp.isfinite(revenues))), len(utilities), index)
 

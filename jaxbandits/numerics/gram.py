@@ -16,8 +16,9 @@ from jaxbandits.numerics.lanes import (
     inner,
     over_lanes,
     positions,
-    squared_lengths,
     stored,
+    sums_before,
+    total,
     transform_rows,
 )
 from jaxbandits.numerics.sampling import normal
@@ -33,40 +34,38 @@ def whitener_of(matrix: Array) -> Array:
 
     A pivot that rounding has erased is raised to the rounding level, so the result stays finite.
     """
-    size = len(matrix)
-    diagonal = jnp.diagonal(matrix)
+    size, down = len(matrix), positions(matrix)
+    diagonal = total(jnp.where(down == positions(matrix[0]), matrix, 0))
     floor = jnp.where(diagonal > 0, size * jnp.finfo(matrix.dtype).eps * diagonal, 1)
 
     def eliminate(k: Array, rows: Array) -> Array:
         resolved = rows[k, k] > floor[k]
-        pivot = rows[k] / jnp.sqrt(jnp.maximum(rows[k, k], floor[k]))
-        below = jnp.where(resolved & (jnp.arange(size) > k), pivot[:size], 0)
-        return jnp.where(jnp.arange(size)[:, None] == k, pivot, rows - jnp.outer(below, pivot))
+        pivot = stored(rows[k] / jnp.sqrt(jnp.maximum(rows[k, k], floor[k])))
+        below = stored(jnp.where(resolved & (positions(floor) > k), pivot[:size], 0))
+        return jnp.where(down == k, pivot, rows - below[:, None] * pivot)
 
-    augmented = jnp.concatenate([matrix, jnp.eye(size, dtype=matrix.dtype)], axis=1)
-    return jax.lax.fori_loop(0, size, eliminate, augmented)[:, size:]
+    identity = jnp.broadcast_to(down == positions(matrix[0]), matrix.shape).astype(matrix.dtype)
+    return jax.lax.fori_loop(0, size, eliminate, jnp.concatenate([matrix, identity], axis=1))[:, size:]
 
 
 def _add_row(whitener: Array, row: Array) -> Array:
     """The whitener of M + zzᵀ is chol(I + ffᵀ)⁻¹·W with f = Wz, and that factor has a closed form."""
     f = stored(inner(whitener.swapaxes(0, 1), row))
-    i, j = positions(f)[:, None], positions(f)[None]
-    earlier = jnp.where(i < j, f[:, None], 0)
-    before = stored(1 + inner((i < j).astype(f.dtype), stored(f * f)[:, None]))
+    before = stored(1 + sums_before(f * f))
     after = before + f * f
     root = jnp.sqrt(before) * jnp.sqrt(after)
     # The diagonal is before/root. Near 1 it is applied as a difference, or tiny updates would be lost.
     tiny = f * f < before
-    diagonal = jnp.where(tiny, -f * f / (after + root), before / root)
-    factor = stored(jnp.where(i == j, diagonal, -earlier * (f / root)))
-    return jnp.where(tiny[:, None], whitener, 0) + inner(factor[:, :, None], whitener)
+    diagonal, pull = stored((jnp.where(tiny, -f * f / (after + root), before / root), f / root))
+    change = diagonal[:, None] * whitener - pull[:, None] * sums_before(f[:, None] * whitener)
+    return jnp.where(tiny[:, None], whitener, 0) + change
 
 
 @over_lanes
 def add_rows(whitener: Array, rows: Array) -> Array:
     """The whitener of M + Σ zzᵀ over rows[r, d]."""
     start = jnp.broadcast_to(whitener, jnp.broadcast_shapes(whitener.shape, rows[:1].shape))
-    return jax.lax.scan(lambda current, row: (_add_row(current, row), None), start, rows)[0]
+    return jax.lax.scan(lambda current, row: (_add_row(current, stored(row)), None), start, rows)[0]
 
 
 def solve(whitener: Array, vector: Array) -> Array:
@@ -74,9 +73,24 @@ def solve(whitener: Array, vector: Array) -> Array:
     return dot_rows(whitener.T, dot_rows(whitener, vector))
 
 
+def inverse_of(whitener: Array) -> Array:
+    """M⁻¹."""
+    return transform_rows(whitener.T, whitener.T)
+
+
+def whitened(vectors: Array, whitener: Array) -> Array:
+    """vectors[n, d] as points [d, n] whose distances are in M⁻¹. So laid out, a row of W stays in cache."""
+    return transform_rows(whitener, vectors)
+
+
+@over_lanes
+def _lengths_of_points(points: Array) -> Array:
+    return jnp.sqrt(inner(points, points))
+
+
 def widths(vectors: Array, whitener: Array) -> Array:
     """‖x‖_{M⁻¹} for each row of vectors[n, d]."""
-    return jnp.sqrt(squared_lengths(transform_rows(vectors, whitener)))
+    return _lengths_of_points(whitened(vectors, whitener))
 
 
 def lengths(vectors: Array) -> Array:
@@ -102,5 +116,5 @@ def quadratic_forms(vectors: Array, matrix: Array) -> Array:
 
 def forms_of_differences(vectors: Array, matrix: Array, forms: Array, anchor: Array) -> Array:
     """(v − a)ᵀA(v − a) for each row v, from their `quadratic_forms`; a is the row at `anchor`."""
-    pull = matrix @ vectors[anchor]
-    return forms - 2 * vectors @ pull + vectors[anchor] @ pull
+    pull = dot_rows(matrix, vectors[anchor])
+    return forms - 2 * dot_rows(vectors, pull) + vectors[anchor] @ pull

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxbandits.numerics.lanes import long_inner, over_lanes, stored
 from jaxbandits.numerics.likelihoods import Expansion, Likelihood
+from jaxbandits.numerics.loops import lane_loop
 
 _SLAB = 32
 """Rows read at a time: few enough for a block's slab to stay in cache, and a multiple of 16."""
@@ -47,15 +48,16 @@ def _summed(losses: Array, residuals: Array, design: Array, curvature: Array) ->
     )
 
 
+def _add_slab(slab: Array, total: Expansion, inputs: tuple[Likelihood, Array, Any]) -> tuple[Expansion, None]:
+    likelihood, theta, history = inputs
+    rows = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, slab * _SLAB, _SLAB), history)
+    rows = jax.tree.map(lambda leaf: _lanes_last(jnp.moveaxis(stored(leaf), 0, -1)), rows)
+    loss, residuals, curvature = jax.vmap(likelihood.terms, (None, -1), -1)(theta, rows)
+    design = jax.vmap(likelihood.design, -1, -1)(rows)
+    return jax.tree.map(jnp.add, total, _summed(loss, residuals, design, curvature)), None
+
+
 def expand_history(likelihood: Likelihood, theta: Array, history: Any, count: Array) -> Expansion:
     """The summed loss of the first `count` observations, up to a constant."""
-
-    def add_slab(slab: Array, total: Expansion) -> Expansion:
-        rows = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, slab * _SLAB, _SLAB), history)
-        rows = jax.tree.map(lambda leaf: _lanes_last(jnp.moveaxis(stored(leaf), 0, -1)), rows)
-        loss, residuals, curvature = jax.vmap(likelihood.terms, (None, -1), -1)(theta, rows)
-        design = jax.vmap(likelihood.design, -1, -1)(rows)
-        return jax.tree.map(jnp.add, total, _summed(loss, residuals, design, curvature))
-
     zero = Expansion(*(jnp.zeros(theta.shape * order, theta.dtype) for order in range(3)))
-    return jax.lax.fori_loop(0, -(-count // _SLAB), add_slab, zero)
+    return lane_loop(jnp.asarray(-(-count // _SLAB)), _add_slab, zero, (likelihood, theta, history))[0]

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.typing import ArrayLike
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ def over_lanes(kernel: Callable[..., T]) -> Callable[..., T]:
     @jax.jit
     def wrapped(*arrays: Array) -> T:
         # Without the barrier XLA recomputes the arguments, random bits and all, inside every loop.
-        return kernel(*map(stored, arrays))
+        return kernel(*(stored(in_order(x)) for x in arrays))
 
     @wrapped.def_vmap
     def rule(size: int, batched: list[bool], *arrays: Array) -> tuple[T, Any]:
@@ -53,6 +54,11 @@ def stored(arrays: T) -> T:
     return jax.lax.optimization_barrier(arrays)
 
 
+def in_order(array: Array) -> Array:
+    """Makes XLA lay the array out as its axes say, where it would read a transposed one with a stride."""
+    return with_layout_constraint(array, Layout(tuple(range(array.ndim)))) if array.ndim > 1 else array
+
+
 def positions(array: Array) -> Array:
     """0, 1, … along the first axis, shaped to broadcast against `array`."""
     return jnp.arange(len(array), dtype=jnp.int32).reshape(-1, *[1] * (array.ndim - 1))
@@ -68,12 +74,24 @@ def maximum(array: Array) -> Array:
     size = -(-len(array) // 10)
     starts = (min(start, len(array) - size) for start in range(0, len(array), size))
     folded = functools.reduce(jnp.maximum, (array[start : start + size] for start in starts))
-    return functools.reduce(jnp.maximum, folded) if size <= 10 else folded.max(0)
+    return functools.reduce(jnp.maximum, folded) if size <= 10 else maximum(stored(folded))
 
 
 def total(array: Array) -> Array:
     """The sum over the first axis, written out if that is short."""
     return functools.reduce(jnp.add, array) if len(array) <= 10 else array.sum(0)
+
+
+def sums_before(array: Array) -> Array:
+    """Each row's sum of the rows before it. A pass adds ten shifted copies, since `cumsum` is slow."""
+    count, stride = len(array), 1
+    sums = jnp.concatenate([jnp.zeros_like(array[:1]), array[:-1]])
+    while stride < count:
+        shifts = range(0, min(10 * stride, count), stride)
+        padded = stored(jnp.concatenate([jnp.zeros_like(sums[: shifts[-1]]), sums]))
+        sums = functools.reduce(jnp.add, (padded[shift : shift + count] for shift in shifts))
+        stride *= 10
+    return sums
 
 
 def long_inner(a: Array, b: Array) -> Array:

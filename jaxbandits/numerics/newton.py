@@ -9,7 +9,10 @@ from jax import Array
 
 from jaxbandits.core.pytree import Scalar
 from jaxbandits.numerics.gram import whitener_of
+from jaxbandits.numerics.lanes import over_lanes
 from jaxbandits.numerics.likelihoods import Expansion
+
+_whitener_of = over_lanes(whitener_of)
 
 
 class Iterate(NamedTuple):
@@ -40,7 +43,7 @@ def minimize(loss: Callable[[Array], Expansion], start: Array, regularization: S
         best, length = carry
         theta = best.theta + length * best.step
         trial = with_ridge(loss(theta), theta, regularization)
-        whitener = whitener_of(trial.hessian)
+        whitener = _whitener_of(trial.hessian)
         pull = whitener @ trial.gradient
         candidate = Iterate(theta, trial.loss, whitener, -whitener.T @ pull, jnp.linalg.norm(pull))
 

@@ -1,4 +1,4 @@
-"""Comparisons between all pairs of points, in memory linear in their number."""
+"""Comparisons between all pairs of points[d, n], in memory linear in their number."""
 
 import functools
 from collections.abc import Callable
@@ -9,36 +9,74 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.core.pytree import Scalar
-from jaxbandits.numerics.lanes import over_lanes, positions, stored
+from jaxbandits.numerics.lanes import maximum, over_lanes, positions, stored
 from jaxbandits.numerics.sampling import pick_best
 
 _TERMS_PER_PASS = 50  # opponents × dimension; a longer loop body is no longer vectorised
+_OUT = -(2**31)  # the rank of a beaten point
 
 
 def _squared_distances(points: Array, anchor: Callable[[int], Array]) -> Array:
-    return functools.reduce(jnp.add, ((points[:, k] - anchor(k)) ** 2 for k in range(points.shape[1])))
+    return functools.reduce(jnp.add, ((points[k] - anchor(k)) ** 2 for k in range(len(points))))
+
+
+def _point(points: Array, index: Array) -> Array:
+    """Each lane's points[:, index]. An index with one more axis takes several."""
+    rows = index.reshape(1, -1, *index.shape[index.ndim + 2 - points.ndim :])
+    taken = jnp.take_along_axis(points, rows, axis=1, mode="clip")
+    # An axis of length 1 would stop the loops that read this from being vectorised.
+    return stored(taken if index.ndim == points.ndim - 1 else taken[:, 0])
 
 
 def _over_opponents(points: Array, meet: Callable[[Array, Array, Any], Any], start: Any) -> Any:
     """Fold `meet(opponent, squared distances to it, carry)` over all points."""
 
     def step(opponent: Array, carry: Array) -> Array:
-        return meet(opponent, _squared_distances(points, lambda k: points[opponent, k]), carry)
+        return meet(opponent, _squared_distances(points, lambda k: points[k, opponent]), carry)
 
-    unroll = min(max(_TERMS_PER_PASS // points.shape[1], 1), 5)
-    return jax.lax.fori_loop(0, len(points), step, start, unroll=unroll)
+    unroll = min(max(_TERMS_PER_PASS // len(points), 1), 5)
+    return jax.lax.fori_loop(0, points.shape[1], step, start, unroll=unroll)
+
+
+def _opponents_at_once(count: int) -> tuple[int, ...]:
+    """A block's shape. A CPU pays for each opponent, and an accelerator for each step."""
+    return () if jax.default_backend() == "cpu" else (count,)
+
+
+def _ranks(utilities: Array, index_mask: int) -> Array:
+    """Distinct integers in about the order of the utilities, with the position in their low bits."""
+    bits = jnp.where(jnp.isnan(utilities), jnp.inf, utilities).astype(jnp.float32).view(jnp.int32)
+    return jnp.where(bits < 0, bits ^ ~_OUT, bits) & ~index_mask | positions(utilities)
 
 
 @over_lanes
 def undominated(points: Array, utilities: Array, radius: Array) -> Array:
-    """Mask [n] of the a with u_a − u_b + radius·‖p_a − p_b‖ ≥ 0 for every b."""
+    """Mask [n] of the a with u_a − u_b + radius·‖p_a − p_b‖ ≥ 0 for every b.
 
-    def meet(opponent: Array, squared_distances: Array, kept: Array) -> Array:
-        lead = utilities[opponent] - utilities
-        return kept & (lead * jnp.abs(lead) <= radius * radius * squared_distances)
+    By the triangle inequality, what beats b beats all that b does. So only survivors need be tried as
+    opponents, and few survive if the best go first.
+    """
+    count, *lanes = shape = jnp.broadcast_shapes(points.shape[1:], utilities.shape, radius.shape)
+    block, index_mask = _opponents_at_once(count), 2 ** count.bit_length() - 1
 
-    shape = jnp.broadcast_shapes(points[:, 0].shape, utilities.shape, radius.shape)
-    return _over_opponents(points, meet, jnp.ones(shape, bool))
+    def best_below(ranks: Array, tried: Array | int) -> Array:
+        groups = ranks.reshape(-1, *block, *lanes)
+        return maximum(jnp.where(groups < tried, groups, _OUT))
+
+    def eliminate(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        ranks, opponents = carry
+        index, spread = opponents & index_mask, functools.partial(jnp.expand_dims, axis=len(block))
+        rivals, best = _point(points, index), _point(utilities[None], index)[0]
+        lead = spread(stored(jnp.where(opponents == _OUT, -jnp.inf, best))) - utilities
+        reach = radius * radius * _squared_distances(points, lambda k: spread(rivals[k]))
+        ranks = stored(jnp.where((lead * jnp.abs(lead) <= reach).all(range(len(block))), ranks, _OUT))
+        return ranks, best_below(ranks, opponents)
+
+    ranks = stored(jnp.broadcast_to(_ranks(utilities, index_mask), shape))
+    start = ranks, best_below(ranks, ~_OUT)
+    if block == (count,):
+        return eliminate(start)[0] != _OUT
+    return jax.lax.while_loop(lambda carry: carry[1].max() != _OUT, eliminate, start)[0] != _OUT
 
 
 @over_lanes
@@ -50,7 +88,7 @@ def worst_rivals(points: Array, utilities: Array, radius: Array) -> Array:
         worse = (margins < carry[0]) & (positions(utilities) != opponent)
         return jnp.where(worse, margins, carry[0]), jnp.where(worse, opponent.astype(jnp.int32), carry[1])
 
-    shape = jnp.broadcast_shapes(points[:, 0].shape, utilities.shape, radius.shape)
+    shape = jnp.broadcast_shapes(points.shape[1:], utilities.shape, radius.shape)
     return _over_opponents(
         points, meet, (jnp.full(shape, jnp.inf, points.dtype), jnp.zeros(shape, jnp.int32))
     )[1]
@@ -58,7 +96,7 @@ def worst_rivals(points: Array, utilities: Array, radius: Array) -> Array:
 
 def _best_over_opponents(points: Array, score: Callable[[Array, Array], Array], *lanes: Array) -> Array:
     """Each point's largest `score(opponent, squared distances to it)`. `lanes` are what that reads."""
-    shape = jnp.broadcast_shapes(points[:, 0].shape, *(array.shape for array in lanes))
+    shape = jnp.broadcast_shapes(points.shape[1:], *(array.shape for array in lanes))
 
     def meet(opponent: Array, squared_distances: Array, best: Array) -> Array:
         scores = score(opponent, squared_distances)
@@ -95,8 +133,8 @@ def least_chances(points: Array, utilities: Array, radius: Array, mask: Array) -
 
 @over_lanes
 def squared_distances_from(points: Array, anchor: Array) -> Array:
-    """[n], to points[anchor]."""
-    point = stored(jnp.take_along_axis(points, anchor[None, None], axis=0, mode="clip")[0])
+    """[n], to the point at `anchor`."""
+    point = _point(points, anchor)
     return _squared_distances(points, lambda k: point[k])
 
 

@@ -26,16 +26,21 @@ def sample_distinct(key: Array, population: int, count: int) -> Array:
     if count * count > 256 * population:
         return jax.random.permutation(key, jnp.arange(population, dtype=jnp.int32))[:count]
 
-    # Floyd's algorithm: its cost is count², whatever the population.
     tops = jnp.arange(population - count, population, dtype=jnp.int32)
     # The remainder is uniform to within population/2³², at a third of the cost of randint.
     bits = stored(jax.random.bits(key, (count,), jnp.uint32))
-    draws = (bits % (tops + 1).astype(jnp.uint32)).astype(jnp.int32)
+    return _floyd((bits % (tops + 1).astype(jnp.uint32)).astype(jnp.int32), tops)
+
+
+@over_lanes
+def _floyd(draws: Array, tops: Array) -> Array:
+    """Floyd's algorithm: its cost is count², whatever the population."""
 
     def place(i: Array, taken: Array) -> Array:
-        return taken.at[i].set(jnp.where((taken == draws[i]).any(), tops[i], draws[i]))
+        draw = stored(draws[i])
+        return taken.at[i].set(jnp.where(maximum(taken == draw), tops[i], draw))
 
-    return jax.lax.fori_loop(0, count, place, jnp.full(count, -1, jnp.int32))
+    return jax.lax.fori_loop(0, len(draws), place, jnp.full_like(draws, -1))
 
 
 _MULTIPLIERS = (0x9E3779B9, 0x85EBCA6B, 0xC2B2AE35)
@@ -67,11 +72,11 @@ def priorities(key: Array, count: int) -> Array:
 
 
 def _priority(items: Array, salt: Array) -> Array:
-    return stored(_scramble(positions(items), salt))
+    return _scramble(positions(items), salt)
 
 
 def _highest_priority(mask: Array, priority: Array, salt: Array) -> Array:
-    index = _unscramble(maximum(jnp.where(mask, priority, 0)), salt)
+    index = _unscramble(maximum(stored(jnp.where(mask, priority, 0))), salt)
     return jnp.where(index < len(mask), index.astype(jnp.int32), -1)
 
 
@@ -98,8 +103,7 @@ def _pick_best_of(scores: Array, mask: Array, salt: Array) -> Array:
 
 def largest(scores: Array, salt: Array, count: int, tie_ulps: int = TIE_ULPS) -> Array:
     """For use inside a kernel: positions [count] of the largest scores above −∞, padded with −1."""
-
-    priority = _priority(scores, salt)
+    priority = stored(_priority(scores, salt))
 
     def take(left: Array, _: None) -> tuple[Array, Array]:
         position = stored(_best(left, priority, salt, tie_ulps))

@@ -9,7 +9,7 @@ from jax import Array
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Action, Belief, Context
 from jaxbandits.numerics import gram
-from jaxbandits.numerics.lanes import dot_rows, squared_lengths, transform_rows
+from jaxbandits.numerics.lanes import dot_rows
 from jaxbandits.numerics.pairs import distances_from, least_chances, most_promising_pair
 from jaxbandits.numerics.sampling import gumbel, pick_best, pick_best_other, sample_distinct, uniform
 from jaxbandits.policies.learner import Stateless
@@ -17,7 +17,7 @@ from jaxbandits.policies.learner import Stateless
 
 def _points_and_utilities(belief: Belief, context: Context) -> tuple[Array, Array]:
     pool = context.offer.features
-    return transform_rows(pool, belief.whitener), dot_rows(pool, belief.theta)
+    return gram.whitened(pool, belief.whitener), dot_rows(pool, belief.theta)
 
 
 @pytree
@@ -88,9 +88,9 @@ class Colstim:
         noise_key, coin_key, first_key, second_key = jax.random.split(key, 4)
         dimension = context.setup.dimension
         chance = dimension * math.log(dimension * self.horizon) / jnp.sqrt(context.round.astype(float))
-        noise = jnp.clip(gumbel(noise_key, len(points)), -self.noise_bound, self.noise_bound)
+        noise = jnp.clip(gumbel(noise_key, len(utilities)), -self.noise_bound, self.noise_bound)
         noise = jnp.where(uniform(coin_key) < chance, noise, noise[0])
-        first = pick_best(first_key, utilities + noise * jnp.sqrt(squared_lengths(points)))
+        first = pick_best(first_key, utilities + noise * gram.widths(context.offer.features, belief.whitener))
         second = pick_best(second_key, utilities + belief.radius * distances_from(points, first))
         return Action.showing([first, second], "pair")
 
@@ -102,7 +102,7 @@ class MaxMinLowerBound:
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
         points, utilities = _points_and_utilities(belief, context)
         first_key, second_key = jax.random.split(key)
-        kept = least_chances(points, utilities, belief.radius, jnp.ones(len(points), bool)) >= 0.5
+        kept = least_chances(points, utilities, belief.radius, jnp.ones(len(utilities), bool)) >= 0.5
         leader = pick_best(first_key, least_chances(points, utilities, -belief.radius, kept), kept)
         bounds = jax.nn.sigmoid(utilities[leader] - utilities) - belief.radius * distances_from(
             points, leader

@@ -8,8 +8,8 @@ from jax import Array
 
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Action, Belief, Context
-from jaxbandits.numerics.gram import lengths
-from jaxbandits.numerics.lanes import dot_rows, transform_rows
+from jaxbandits.numerics.gram import lengths, whitened
+from jaxbandits.numerics.lanes import dot_rows
 from jaxbandits.numerics.pairs import farthest_from, farthest_pair, undominated, worst_rivals
 from jaxbandits.numerics.sampling import draw, pick
 
@@ -17,8 +17,8 @@ _TINY = 1e-6  # keeps a width or an α of zero from dividing
 
 
 def candidates(belief: Belief, context: Context) -> tuple[Array, Array]:
-    """The pool as points [pool, d] whose distances are in M⁻¹, and the mask [pool] of C_t."""
-    points = transform_rows(context.offer.features, belief.whitener)
+    """The pool as points [d, pool] whose distances are in M⁻¹, and the mask [pool] of C_t."""
+    points = whitened(context.offer.features, belief.whitener)
     return points, undominated(points, dot_rows(context.offer.features, belief.theta), belief.radius)
 
 
@@ -60,9 +60,7 @@ class SoftRandomAndFarthest:
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
         pool = context.offer.features
-        rivals = worst_rivals(
-            transform_rows(pool, belief.whitener), dot_rows(pool, belief.theta), belief.radius
-        )
+        rivals = worst_rivals(whitened(pool, belief.whitener), dot_rows(pool, belief.theta), belief.radius)
         logits, given = self._logits(belief, context, rivals)
         first_key, second_key = jax.random.split(key)
         first = draw(first_key, logits)

@@ -14,6 +14,7 @@ from jaxbandits.numerics import gram, newton
 from jaxbandits.numerics.history import empty_history, expand_history, record
 from jaxbandits.numerics.lanes import dot_rows
 from jaxbandits.numerics.likelihoods import Likelihood
+from jaxbandits.numerics.loops import lane_loop
 
 UNCONVERGED_DECREMENT = 0.01
 """A refit has not converged if it ends farther than this from the optimum, in standard errors."""
@@ -122,20 +123,17 @@ class MaximumLikelihood:
         hessian_whitener = gram.add_rows(state.hessian_whitener, terms.curvature)
         design = self.likelihood.design(observation)
         theta = state.theta - gram.solve(hessian_whitener, dot_rows(design.T, terms.residuals))
-
-        def keep() -> tuple[Array, Array, Array]:
-            return theta, hessian_whitener, state.unconverged_fits
-
-        def refit() -> tuple[Array, Array, Array]:
-            final = newton.minimize(
-                lambda point: expand_history(self.likelihood, point, history, step + 1),
-                theta,
-                self.regularization,
-                self.newton_steps,
-            )
-            unconverged = ~(final.decrement <= UNCONVERGED_DECREMENT)
-            return final.theta, final.whitener, state.unconverged_fits + unconverged.astype(jnp.int32)
-
-        theta, hessian_whitener, unconverged_fits = keep() if due is False else jax.lax.cond(due, refit, keep)
+        fit = theta, hessian_whitener, state.unconverged_fits
+        if due is not False:  # a loop of one step or none, since a branch would copy the fit in every round
+            fit, _ = lane_loop(jnp.asarray(due, jnp.int32), _refit, fit, (self, history, step + 1))
+        theta, hessian_whitener, unconverged_fits = fit
         gram_whitener = None if self.kappa is None else gram.add_rows(state.gram_whitener, design)
         return FitState(theta, gram_whitener, hessian_whitener, history, unconverged_fits)
+
+
+def _refit(_: Array, fit: Any, inputs: tuple[MaximumLikelihood, Any, Array]) -> tuple[Any, None]:
+    (theta, _, unconverged_fits), (estimator, history, count) = fit, inputs
+    loss = partial(expand_history, estimator.likelihood, history=history, count=count)
+    final = newton.minimize(loss, theta, estimator.regularization, estimator.newton_steps)
+    unconverged = ~(final.decrement <= UNCONVERGED_DECREMENT)
+    return (final.theta, final.whitener, unconverged_fits + unconverged.astype(jnp.int32)), None

@@ -31,8 +31,7 @@ class TwoLevelBelief:
     @property
     def prior_whitener(self) -> Array:
         """The P with ‖Px‖² = xᵀM⁻¹N⁻¹M⁻¹x."""
-        inverse = transform_rows(self.arm_whitener.T, self.arm_whitener.T)
-        return transform_rows(self.key_term_whitener, inverse)
+        return transform_rows(self.key_term_whitener, gram.inverse_of(self.arm_whitener))
 
 
 @pytree
@@ -100,9 +99,10 @@ class MostCredit:
     alone: bool = static(default=False)  # ask for a click on the first, as ConUCB does
 
     def __call__(self, key: Array, belief: TwoLevelBelief, context: Context) -> Array:
-        key_terms = context.setup.catalogue.key_terms
-        reach = context.offer.features @ belief.prior_whitener.T @ belief.key_term_whitener
-        gain, cost = reach.T @ reach, belief.key_term_whitener.T @ belief.key_term_whitener
+        key_terms, pool = context.setup.catalogue.key_terms, context.offer.features
+        cost = gram.inverse_of(belief.key_term_whitener)
+        reach = transform_rows(cost, gram.inverse_of(belief.arm_whitener))  # N⁻¹M⁻¹
+        gain = transform_rows(transform_rows(reach, (pool[:, :, None] * pool[:, None]).sum(0)), reach)
         gains, costs = gram.quadratic_forms(key_terms, gain), gram.quadratic_forms(key_terms, cost)
         first_key, second_key = jax.random.split(key)
         first = pick_best(first_key, gains / (1 + costs))

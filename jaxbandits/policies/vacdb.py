@@ -8,7 +8,8 @@ from jax import Array
 
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Action, Context, Feedback, Setup
-from jaxbandits.numerics.lanes import dot_rows, transform_rows
+from jaxbandits.numerics.gram import whitened
+from jaxbandits.numerics.lanes import dot_rows
 from jaxbandits.numerics.likelihoods import DuelLikelihood, Terms
 from jaxbandits.numerics.pairs import farthest_from, most_promising_pair, squared_reaches
 from jaxbandits.numerics.sampling import pick_best
@@ -96,7 +97,7 @@ class LayeredPair:
 
         def descend(carry: Any, layer: Layers) -> tuple[Any, Any]:
             kept, stopped = carry
-            reaches = squared_reaches(transform_rows(pool, layer.whiteners), kept)
+            reaches = squared_reaches(whitened(pool, layer.whiteners), kept)
             explores, exploits = reaches.max() > layer.resolutions**2, reaches.max() <= finest**2
             utilities = jnp.where(kept, dot_rows(pool, layer.thetas), -jnp.inf)
             survivors = utilities >= utilities.max() - layer.resolutions * layer.radii
@@ -106,7 +107,7 @@ class LayeredPair:
         start = jnp.ones(len(pool), bool), jnp.array(False)
         _, (stops, explores, utilities, reaches) = jax.lax.scan(descend, start, belief)
         last = jnp.argmax(stops)
-        points, (first_key, second_key) = transform_rows(pool, belief.whiteners[last]), jax.random.split(key)
+        points, (first_key, second_key) = whitened(pool, belief.whiteners[last]), jax.random.split(key)
         widest = farthest_from(second_key, points, reaches[last] >= 0, pick_best(first_key, reaches[last]))
         promising = most_promising_pair(key, points, utilities[last], belief.radii[last])
         return Action.showing(jnp.where(explores[last], widest, promising), "pair", note=stops & explores)

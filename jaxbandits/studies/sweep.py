@@ -164,9 +164,9 @@ class Sweep:
                 bar.update(task, description="Compiling")
                 coming: dict[Hashable, Simulation] = {}
                 for simulation in simulations[place:]:
-                    if simulation.signature not in compiled and len(coming) < core_count():
+                    if simulation.signature not in compiled and len(coming) < 2 * core_count():
                         coming.setdefault(simulation.signature, simulation)
-                with ThreadPoolExecutor(len(coming)) as pool:
+                with ThreadPoolExecutor(core_count()) as pool:
                     list(pool.map(Simulation.compile, coming.values()))
                 compiled.update(coming)
             bar.update(task, description=escape(work.simulation.batch.label))
