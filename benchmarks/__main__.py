@@ -19,7 +19,7 @@ from jaxbandits.studies.typesetting import markdown
 
 USUAL = [speed.numpy, speed.panel, scaling.scaling, accelerator.kernels, waiting.start, waiting.reading]
 USUAL += [sweeps.grid, sweeps.memory, dual.dual, tuning.gradient]
-OTHERS = [speed.policies, libraries.libraries, accelerator.agreement, tuning.tune, tuning.search]
+OTHERS = [speed.policies, speed.costs, libraries.libraries, accelerator.agreement, tuning.tune, tuning.search]
 PARTS = {part.__name__: part for part in USUAL + OTHERS}
 
 

@@ -18,20 +18,34 @@ def _refit(duels: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _pairs(pool: np.ndarray, inverse: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Arm j beats arm i for sure if u_j > u_i and their difference has zᵀ(α²M⁻¹ − θ̂θ̂ᵀ)z < 0."""
-    (size, dimension), runs = pool.shape, theta.shape[1]
-    estimates = pool @ theta
-    right = np.empty((dimension + 1, size, runs), np.float32)
-    np.matmul(pool, EXPLORATION**2 * inverse - theta[:, None] * theta, out=right[:-1])
-    lengths = np.einsum("nk,knr->nr", pool, right[:-1], out=right[-1])
-    left = np.hstack([-2 * pool, np.ones((size, 1), np.float32)])
-    forms = (left @ right.reshape(dimension + 1, -1)).reshape(size, size, runs)  # each lacks lengths[j]
-    beaten = forms < -lengths[:, None]
-    beaten &= estimates[:, None] > estimates
-    dropped, each = beaten.any(0), np.arange(runs)
-    first = dropped.argmin(0)  # the pool's order is random
-    reaches = forms[first, :, each].T + (estimates - estimates[first, each]) ** 2
-    return first, np.where(dropped, -np.inf, reaches).argmax(0)
+    """Each run's best arm eliminates most others. The few survivors of all runs then meet, as one list."""
+    (size, dimension), each = pool.shape, np.arange(theta.shape[1])
+    estimates = theta.T @ pool.T
+    lengths = inverse.reshape(dimension**2, -1).T @ (pool[:, :, None] * pool[:, None]).reshape(size, -1).T
+
+    def squared_distances(anchors: np.ndarray) -> np.ndarray:
+        pulls = np.einsum("jkr,kr->jr", inverse, pool.T.take(anchors, 1))
+        return lengths + lengths[each, anchors, None] - pulls.T @ (2 * pool.T)
+
+    best = estimates.argmax(1)
+    kept = (estimates[each, best, None] - estimates) ** 2 <= EXPLORATION**2 * squared_distances(best)
+    kept[each, best] = False
+    run, arm = np.divmod(alive := np.flatnonzero(kept), size)
+    counts = np.bincount(run, minlength=len(each))
+    meetings = counts[run]
+    one = np.repeat(np.arange(len(alive)), meetings)
+    other = np.arange(len(one)) + np.repeat(counts.cumsum()[run] - meetings.cumsum(), meetings)
+    values = estimates.take(alive)
+    ahead = np.flatnonzero(values[other] > values[one])
+    one, other, vectors, squares = one[ahead], other[ahead], pool.T.take(arm, 1), lengths.take(alive)
+    pulls = np.einsum("jkn,kn->jn", inverse.take(run, 2), vectors)
+    gaps = (
+        squares[one] + squares[other] - 2 * np.einsum("kn,kn->n", pulls.take(one, 1), vectors.take(other, 1))
+    )
+    kept.flat[alive[one[(values[other] - values[one]) ** 2 > EXPLORATION**2 * gaps]]] = False
+    kept[each, best] = True
+    first = kept.argmax(1)  # the pool's order is random
+    return first, np.where(kept, squared_distances(first), -np.inf).argmax(1)
 
 
 def conduel_regrets(

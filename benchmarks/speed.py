@@ -24,10 +24,11 @@ from benchmarks.numpy_conduel import conduel_regret
 from benchmarks.numpy_conmnl import conmnl_regret
 from jaxbandits import barycentric_spanner
 from jaxbandits.data.synthetic import synthetic_problem
+from jaxbandits.policies.named import ASSORTMENT_POLICIES, DUEL_POLICIES
 from jaxbandits.studies.study import load_study
 
 CASES = {"conduel": ("duel-synthetic", conduel_regret), "conmnl": ("assortment-synthetic", conmnl_regret)}
-USERS, ONE_RUN_USERS = 256, 16
+USERS, ONE_RUN_USERS = 512, 16
 
 
 def _against_numpy(policy: str) -> Rows:
@@ -35,7 +36,8 @@ def _against_numpy(policy: str) -> Rows:
     simulation, problem = compiled(study, policy, users=USERS), synthetic_problem(USERS)
     played(simulation)
     ours = {"compile_s": simulation.compile_seconds, "peak_gb": peak_gigabytes()}
-    by_seed = [compiled(study, policy, users=USERS, settings={"first_seed": seed}) for seed in range(REPEATS)]
+    by_seed = [simulation]
+    by_seed += [compiled(study, policy, users=USERS, settings={"first_seed": i}) for i in range(1, REPEATS)]
     alone = compiled(study, policy, users=1)
     world = problem.arms, problem.key_terms[barycentric_spanner(problem.key_terms)]
     questions = simulation.batch.jobs[0].questions
@@ -70,21 +72,37 @@ def numpy() -> Rows:
         yield from isolated(_against_numpy, policy, cores=1)
 
 
-def _policies_on(problem: str) -> Rows:
-    shared: dict[str, Any] = {"users": 96, "data": None if problem == "synthetic" else public_data(problem)}
+def _against_conduel(problem: str, duels: list[str], assortments: list[str], horizon: int | None) -> Rows:
+    shared: dict[str, Any] = {"users": 128, "horizon": horizon}
+    shared["data"] = None if problem == "synthetic" else public_data(problem)
     conduel = compiled(f"duel-{problem}", "conduel", **shared)
-    for study in (f"duel-{problem}", f"assortment-{problem}"):
-        for policy in load_study(study).policies:
+    for study, names in ((f"duel-{problem}", duels), (f"assortment-{problem}", assortments)):
+        for policy in names:
             simulation = conduel if policy == "conduel" else compiled(study, policy, **shared)
-            before, cost, after = (played(side)[0] for side in (conduel, simulation, conduel))
-            row = {"problem": problem, "policy": policy, "us_a_round": cost}
-            yield row | {"ratio": 2 * cost / (before + after), "compile_s": simulation.compile_seconds}
+            bases, runs = zip(
+                *((played(conduel)[0], played(simulation)) for _ in range(REPEATS)), strict=True
+            )
+            costs, finals = zip(*runs, strict=True)
+            row = {"problem": problem, "policy": policy, "us_a_round": statistics.median(costs)}
+            yield (
+                row
+                | ratio_of(costs, bases)
+                | regret_of(finals[0])
+                | {"compile_s": simulation.compile_seconds}
+            )
 
 
 def policies() -> Rows:
     """On one core, each policy of the paper's panels. The ratio is its cost over ConDuel's."""
     for problem in ("synthetic", "lastfm", "movielens"):
-        yield from isolated(_policies_on, problem, cores=1)
+        panels = [list(load_study(f"{feedback}-{problem}").policies) for feedback in ("duel", "assortment")]
+        yield from isolated(_against_conduel, problem, *panels, None, cores=1)
+
+
+def costs() -> Rows:
+    """On one core, every duel and assortment policy for 2,000 synthetic rounds, against ConDuel."""
+    names = list(DUEL_POLICIES), list(ASSORTMENT_POLICIES)
+    yield from isolated(_against_conduel, "synthetic", *names, 2000, cores=1)
 
 
 def panel() -> Rows:

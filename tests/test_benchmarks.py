@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 from benchmarks.accelerator import MOST_STANDARD_ERRORS, launches, standard_errors_apart
+from benchmarks.numpy_batched import EXPLORATION, _pairs
 
 
 def test_launches_count_inner_loops_in_full_and_branches_as_tests():
@@ -27,3 +28,14 @@ def test_agreement_allows_noise_and_rounding_but_no_shift():
     assert standard_errors_apart(regrets, other) < MOST_STANDARD_ERRORS
     assert standard_errors_apart(regrets, regrets * (1 + 1e-6)) < MOST_STANDARD_ERRORS
     assert standard_errors_apart(regrets, other + 10) > MOST_STANDARD_ERRORS
+
+
+def test_the_batched_peer_plays_the_pair_that_all_comparisons_give():
+    rng = np.random.default_rng(0)
+    pool, theta, roots = rng.normal(size=(20, 3)), rng.normal(size=(3, 99)), rng.normal(0, 0.3, (3, 3, 99))
+    inverse, differences = np.einsum("ijr,ikr->jkr", roots, roots), pool[:, None] - pool
+    widths = np.sqrt(np.einsum("abj,jkr,abk->rab", differences, inverse, differences))
+    kept = (np.einsum("abj,jr->rab", differences, theta) + EXPLORATION * widths >= 0).all(2)
+    first = kept.argmax(1)
+    second = np.where(kept, widths[np.arange(99), first], -1).argmax(1)
+    np.testing.assert_array_equal(_pairs(pool, inverse, theta), (first, second))

@@ -13,6 +13,7 @@ from jaxbandits.numerics.lanes import maximum, over_lanes, positions, stored
 from jaxbandits.numerics.sampling import pick_best
 
 _TERMS_PER_PASS = 50  # opponents × dimension; a longer loop body is no longer vectorised
+_MOST_AT_ONCE = 256  # their work is quadratic
 _OUT = -(2**31)  # the rank of a beaten point
 
 
@@ -40,7 +41,7 @@ def _over_opponents(points: Array, meet: Callable[[Array, Array, Any], Any], sta
 
 def _opponents_at_once(count: int) -> tuple[int, ...]:
     """A block's shape. A CPU pays for each opponent, and an accelerator for each step."""
-    return () if jax.default_backend() == "cpu" else (count,)
+    return () if jax.default_backend() == "cpu" or count > _MOST_AT_ONCE else (count,)
 
 
 def _ranks(utilities: Array, index_mask: int) -> Array:

@@ -30,7 +30,7 @@ from jaxbandits.studies.study import FAMILIES, Study, amend, load_study
 
 POPULATION = 30
 NUMBERS_SINCE = "0.1.0"
-"""The last version that changed what a run gives. Raising it makes every folder's runs be played again."""
+"""The last version that changed a run beyond rounding. Raising it makes every folder be played again."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
