@@ -73,7 +73,7 @@ def numpy() -> Rows:
 
 
 def _against_conduel(problem: str, duels: list[str], assortments: list[str], horizon: int | None) -> Rows:
-    shared: dict[str, Any] = {"users": 128, "horizon": horizon}
+    shared: dict[str, Any] = {"users": 96, "horizon": horizon}  # the public data sets have 100
     shared["data"] = None if problem == "synthetic" else public_data(problem)
     conduel = compiled(f"duel-{problem}", "conduel", **shared)
     for study, names in ((f"duel-{problem}", duels), (f"assortment-{problem}", assortments)):
