@@ -84,13 +84,14 @@ def whitened(vectors: Array, whitener: Array) -> Array:
 
 
 @over_lanes
-def _lengths_of_points(points: Array) -> Array:
+def lengths_of_points(points: Array) -> Array:
+    """points[d, n] -> [n]."""
     return jnp.sqrt(inner(points, points))
 
 
 def widths(vectors: Array, whitener: Array) -> Array:
     """‖x‖_{M⁻¹} for each row of vectors[n, d]."""
-    return _lengths_of_points(whitened(vectors, whitener))
+    return lengths_of_points(whitened(vectors, whitener))
 
 
 def lengths(vectors: Array) -> Array:

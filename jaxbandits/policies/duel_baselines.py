@@ -90,7 +90,7 @@ class Colstim:
         chance = dimension * math.log(dimension * self.horizon) / jnp.sqrt(context.round.astype(float))
         noise = jnp.clip(gumbel(noise_key, len(utilities)), -self.noise_bound, self.noise_bound)
         noise = jnp.where(uniform(coin_key) < chance, noise, noise[0])
-        first = pick_best(first_key, utilities + noise * gram.widths(context.offer.features, belief.whitener))
+        first = pick_best(first_key, utilities + noise * gram.lengths_of_points(points))
         second = pick_best(second_key, utilities + belief.radius * distances_from(points, first))
         return Action.showing([first, second], "pair")
 

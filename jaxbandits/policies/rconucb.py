@@ -102,7 +102,8 @@ class MostCredit:
         key_terms, pool = context.setup.catalogue.key_terms, context.offer.features
         cost = gram.inverse_of(belief.key_term_whitener)
         reach = transform_rows(cost, gram.inverse_of(belief.arm_whitener))  # N⁻¹M⁻¹
-        gain = transform_rows(transform_rows(reach, (pool[:, :, None] * pool[:, None]).sum(0)), reach)
+        moments = (pool[:, :, None] * pool[:, None]).sum(0)  # XᵀX; so small a matrix product is slower
+        gain = transform_rows(transform_rows(reach, moments), reach)
         gains, costs = gram.quadratic_forms(key_terms, gain), gram.quadratic_forms(key_terms, cost)
         first_key, second_key = jax.random.split(key)
         first = pick_best(first_key, gains / (1 + costs))
