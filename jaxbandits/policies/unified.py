@@ -17,10 +17,9 @@ from jaxbandits.numerics import gram
 from jaxbandits.numerics.kernels import rbf_or_none
 from jaxbandits.numerics.sampling import pick_best
 from jaxbandits.policies.settings import Exploration, RefitEvery
-from jaxbandits.unified.blocks import Block, Blocks, starting_scores, with_row
-from jaxbandits.unified.dual import solve_dual
 from jaxbandits.unified.losses import LOSSES, SQUARED
 from jaxbandits.unified.model import Rows, UnifiedModel, group_whiteners, intercept_of, term_ridges
+from jaxbandits.unified.online import Blocks, OnlineTerm, refitted, with_row
 from jaxbandits.unified.settings import (
     ContextBandwidth,
     Intercept,
@@ -28,6 +27,7 @@ from jaxbandits.unified.settings import (
     ItemRidge,
     LossName,
     Ridge,
+    SolverName,
     Tolerance,
     UserRidge,
 )
@@ -73,10 +73,10 @@ class UnifiedBandit:
         return None if is_exact and self.period in (1, "doubling") else self.period
 
     def init(self, key: Array, setup: Population, capacity: int) -> UnifiedState:
-        def start(name: str, term: Term) -> Block:
+        def start(name: str, term: Term) -> OnlineTerm:
             shape = term.count, term.table.shape[1]
             whitener = gram.ridge_whitener(self.model.ridge(name), shape[1])
-            return Block(jnp.zeros(shape), jnp.broadcast_to(whitener, (*shape, shape[1])))
+            return OnlineTerm(jnp.zeros(shape), jnp.broadcast_to(whitener, (*shape, shape[1])))
 
         vectors = jnp.zeros((1, setup.context_dimension)), jnp.zeros((1, setup.item_dimension))
         terms = self.model.blocks(Rows(0, 0, *vectors, setup.items, setup.users))
@@ -130,16 +130,14 @@ class UnifiedBandit:
         rows, counts = history.rows(setup, count), jnp.arange(len(history.item)) < count
         terms = self.model.blocks(rows)
         problem = self.model.problem(terms, rows, history.reward, counts)
-        solution = solve_dual(problem, starting_scores(state.blocks, problem), self.tolerance)
-
-        def refitted(name: str, whiteners: Array) -> Block:
-            ridge = problem.ridges[name]
+        fit, converged = refitted(problem, state.blocks, self.tolerance)
+        curvatures = problem.counts * problem.loss.dual_and_curvature(fit.scores, problem.rewards)[1]
+        blocks = {}
+        for name, (_, whiteners) in state.blocks.items():
             if self.model.loss is not SQUARED:  # each row's h has moved with the fit
-                whiteners = group_whiteners(terms[name], problem.curvatures(solution), ridge)
-            return Block(problem.terms[name].weights(problem.counts * solution.dual) / ridge, whiteners)
-
-        blocks = {name: refitted(name, block.whiteners) for name, block in state.blocks.items()}
-        return UnifiedState(blocks, solution.gap, state.unconverged_fits + ~solution.converged)
+                whiteners = group_whiteners(terms[name], curvatures, problem.ridges[name])
+            blocks[name] = OnlineTerm(fit.weights[name], whiteners)
+        return UnifiedState(blocks, fit.gap, state.unconverged_fits + ~converged)
 
     def diagnostics(self, state: UnifiedState) -> dict[str, Array]:
         return {"unconverged_fits": state.unconverged_fits}
@@ -162,6 +160,7 @@ def unified_bandit(
     ] = "score",
     refit_every: RefitEvery = "doubling",
     tolerance: Tolerance = 1e-3,
+    solver: SolverName = None,
     context_bandwidth: ContextBandwidth = None,
     item_bandwidth: ItemBandwidth = None,
     kernel_features: Annotated[int, Setting(even, "Random features that stand for a kernel")] = 64,
@@ -172,5 +171,5 @@ def unified_bandit(
         raise InputError("bonus=printed is the paper's rule for loss=logistic.")
     ridges = term_ridges(*(ridge if own is None else own for own in (item_ridge, user_ridge)))
     kernels = (rbf_or_none(width, kernel_features) for width in (context_bandwidth, item_bandwidth))
-    unified = UnifiedModel(model, intercept, LOSSES[loss], ridges, *kernels)
+    unified = UnifiedModel(model, intercept, LOSSES[loss], ridges, *kernels, solver=solver)
     return UnifiedBandit(unified, exploration, tolerance, bonus == "printed", refit_every)

@@ -8,7 +8,15 @@ from jaxbandits.ranking.baselines import factorization
 from jaxbandits.ranking.experiment import Protocol
 from jaxbandits.ranking.sessions import find_sessions, split_sessions
 from jaxbandits.unified.model import INTERCEPTS
-from jaxbandits.unified.settings import ContextBandwidth, ItemBandwidth, LossName, Ridge, Tolerance, UserRidge
+from jaxbandits.unified.settings import (
+    ContextBandwidth,
+    ItemBandwidth,
+    LossName,
+    Ridge,
+    SolverName,
+    Tolerance,
+    UserRidge,
+)
 
 
 def _kernel_features(key: str, value: Any) -> int | str:
@@ -20,6 +28,7 @@ RANK_SETTINGS = {
     "user_ridge": get_args(UserRidge)[1],
     "loss": get_args(LossName)[1],
     "tolerance": get_args(Tolerance)[1],
+    "solver": get_args(SolverName)[1],
     "context_bandwidth": get_args(ContextBandwidth)[1],
     "item_bandwidth": get_args(ItemBandwidth)[1],
     "item_ridge": Setting(POSITIVE, "The ridge of θ_i"),

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from jaxbandits._xla.compiling import jit_with_barriers
 from jaxbandits.core.errors import InputError, SimulationError
 from jaxbandits.core.limits import check_bytes
 from jaxbandits.core.records import Population
@@ -35,6 +34,7 @@ class Options:
     intercept: str | None = None
     exploration: float | None = None  # c; by default 0 in the ranking and 2.36 in a replay
     tolerance: float = 1e-3
+    solver: str | None = None
     context_bandwidth: float | None = None
     item_bandwidth: float | None = None
     kernel_features: int | str = 64
@@ -56,7 +56,9 @@ class Options:
             for name, kernel in zip(("context_bandwidth", "item_bandwidth"), self.kernels, strict=True)
         )
         ridges = {name: values.get(name, default) for name, default in term_ridges(1.0, 1.0).items()}
-        return UnifiedModel(self.model, str(self.intercept), LOSSES[self.loss], ridges, *kernels)
+        return UnifiedModel(
+            self.model, str(self.intercept), LOSSES[self.loss], ridges, *kernels, solver=self.solver
+        )
 
     def require_online(self) -> None:
         if self.model == "preferences" or any(map(is_exact, self.kernels)):
@@ -86,7 +88,7 @@ def replayed_rows(
     )
     inputs = policy, setup, training.features, logged, np.uint32(seed)
     began = time.perf_counter()
-    program = jit_with_barriers(replay, jax.default_backend()).lower(*inputs).compile()
+    program = jax.jit(replay).lower(*inputs).compile()
     compile_seconds = time.perf_counter() - began
     diagnostics, pulled = program(*inputs)
     if unconverged := diagnostics["unconverged_fits"]:

@@ -1,8 +1,9 @@
-"""Projected gradient with optax: exact steps for a quadratic, and Nesterov's for any other loss."""
+"""Projected gradient with optax: conjugate residuals for a quadratic, and Nesterov's method for any loss."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -11,18 +12,26 @@ from jax import Array
 from jaxbandits.core.pytree import Scalar
 
 LinearMap = Callable[[Array], Array]
+Arrays = tuple[Array, ...]
 _POWER_STEPS = 20
 _STEPS_PER_CHECK = 5
-_STEP, _BEGIN_CHECK, _END_CHECK = range(3)
+_PATIENCE = 20  # times √L: so many steps without a smaller gap mean that rounding has stalled the descent
 _LEADING_BITS = 4
 
 
 def ratio(top: Scalar, bottom: Array) -> Array:
+    """top / bottom, and 0 where `bottom` is 0."""
     return jnp.where(bottom > 0, top / jnp.where(bottom > 0, bottom, 1), 0)
 
 
-class Momentum(NamedTuple):
-    trace: tuple[Array, Array]  # the direction d, and H·d
+def in_two_parts(function: LinearMap, vector: Array) -> Array:
+    """function(vector) with little rounding: the leading bits, whose sums are nearly exact, then the rest."""
+    leading = jax.lax.reduce_precision(vector, jnp.finfo(vector.dtype).nexp, _LEADING_BITS)
+    return jax.lax.map(function, jnp.stack([leading, vector - leading])).sum(0)
+
+
+class ResidualMomentum(NamedTuple):
+    trace: Arrays  # the direction d, and H·d
     energy: Array  # g·Hg at the last step
 
 
@@ -35,22 +44,28 @@ def exact_momentum(weights: Array) -> optax.GradientTransformation:
         d ← g + (g·Hg / g′·Hg′)·d,    x ← x − (g·Hg / Hd·Hd)·d
     """
 
-    def init(pair: tuple[Array, Array]) -> Momentum:
-        return Momentum(jax.tree.map(jnp.zeros_like, pair), jnp.zeros((), weights.dtype))
+    def init(pair: Arrays) -> ResidualMomentum:
+        return ResidualMomentum(optax.tree.zeros_like(pair), jnp.zeros((), weights.dtype))
 
-    def update(pair: tuple[Array, Array], state: Momentum, _: Any = None) -> tuple[Any, Momentum]:
+    def update(pair: Arrays, state: ResidualMomentum, _: None = None) -> tuple[Arrays, ResidualMomentum]:
         energy = weights @ (pair[0] * pair[1])
         trace = optax.tree.add_scale(pair, ratio(energy, state.energy), state.trace)
-        return optax.tree.scale(-ratio(energy, weights @ trace[1] ** 2), trace), Momentum(trace, energy)
+        changes = optax.tree.scale(-ratio(energy, weights @ trace[1] ** 2), trace)
+        return changes, ResidualMomentum(trace, energy)
 
     return optax.GradientTransformation(init, update)
 
 
 class Descent(NamedTuple):
+    """The point with the smallest gap that a descent has checked."""
+
     point: Array
-    products: Any  # what the last evaluation found on its way to the gradient
+    products: Arrays  # what was computed on the way to the gradient at the point
     gap: Array
-    steps: Array
+    steps: Array  # in all
+
+    def or_better(self, later: "Descent") -> "Descent":
+        return optax.tree.where(later.gap < self.gap, later, self)._replace(steps=later.steps)
 
 
 def descend_quadratic(
@@ -66,55 +81,41 @@ def descend_quadratic(
 
     The gradient follows by recurrence, which drifts. So each stretch of steps ends in a check of the true
     gradient. The next one starts from there, unless rounding has kept the gap from halving.
-
-    A check multiplies the point's leading bits, whose sums are nearly exact, and then the small rest. In one
-    product, the rounding of long sums can exceed the goal.
     """
+    chex.assert_equal_shape([weights, target, start])
     optimizer, zeros = exact_momentum(weights), jnp.zeros_like(target)
-    at_rest = optimizer.init((zeros, zeros))
+    State = tuple[Array, Array, optax.OptState, Array]
 
-    class Carry(NamedTuple):
-        checked: Descent
-        shift: Array  # since the check; added to the point, each small step would be rounded
-        gradient: Array
-        momentum: Momentum
-        stage: Array
-        goes_on: Array
+    def step(state: State) -> State:
+        shift, gradient, momentum, steps = state  # added to the point, each small step would be rounded
+        gradient = project(gradient)
+        changes, momentum = optimizer.update((gradient, gradient + project(product(gradient))), momentum)
+        shift, gradient = optax.apply_updates((shift, gradient), changes)
+        return shift, gradient, momentum, steps + 1
 
-    def begin_check(carry: Carry, _: Array, image: Array) -> Carry:
-        return carry._replace(checked=carry.checked._replace(products=image), stage=jnp.int32(_END_CHECK))
-
-    def end_check(carry: Carry, point: Array, image: Array) -> Carry:
-        image += carry.checked.products
-        gradient = project(point + image - target)
-        gap, steps = weights @ gradient**2 / 2, carry.checked.steps
-        goes_on = (gap > goal) & (2 * gap < carry.checked.gap) & (steps < max_steps)
-        return Carry(Descent(point, image, gap, steps), zeros, gradient, at_rest, jnp.int32(_STEP), goes_on)
-
-    def step(carry: Carry, gradient: Array, image: Array) -> Carry:
-        changes, momentum = optimizer.update((gradient, gradient + project(image)), carry.momentum)
-        shift, gradient = optax.apply_updates((carry.shift, gradient), changes)
-        moved = carry.checked._replace(steps=carry.checked.steps + 1)
+    def stretch(carry: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
+        best, gradient, _ = carry
         # After a near miss, a stretch that ended at the goal would not halve the gap, as in a stall.
-        aim = jnp.minimum(goal, carry.checked.gap / 8)
-        unfinished = (weights @ gradient**2 / 2 > aim) & (moved.steps < max_steps)
-        stage = jnp.where(unfinished, jnp.int32(_STEP), _BEGIN_CHECK)
-        return Carry(moved, shift, gradient, momentum, stage, carry.goes_on)
+        aim = jnp.minimum(goal, best.gap / 8)
+        shift, _, _, steps = jax.lax.while_loop(
+            lambda state: (weights @ state[1] ** 2 / 2 > aim) & (state[3] < max_steps),
+            step,
+            (zeros, gradient, optimizer.init((zeros, zeros)), best.steps),
+        )
+        point = project(best.point + shift)
+        image = in_two_parts(product, point)
+        gradient = project(point + image - target)
+        gap = weights @ gradient**2 / 2
+        goes_on = (gap > goal) & (2 * gap < best.gap) & (steps < max_steps)
+        return best.or_better(Descent(point, (image,), gap, steps)), gradient, goes_on
 
-    def advance(carry: Carry) -> Carry:
-        # The stages share one product, which is most of the time to compile.
-        vector = project(jnp.where(carry.stage == _STEP, carry.gradient, carry.checked.point + carry.shift))
-        leading = jax.lax.reduce_precision(vector, jnp.finfo(vector.dtype).nexp, _LEADING_BITS)
-        part = jax.lax.select_n(carry.stage, vector, leading, vector - leading)
-        return jax.lax.switch(carry.stage, (step, begin_check, end_check), carry, vector, product(part))
-
-    unchecked = Descent(start, zeros, jnp.asarray(jnp.inf, zeros.dtype), jnp.int32(0))
-    first = Carry(unchecked, zeros, zeros, at_rest, jnp.int32(_BEGIN_CHECK), jnp.bool_(True))
-    return jax.lax.while_loop(lambda carry: carry.goes_on, advance, first).checked
+    # The first stretch has no gradient yet, so it only checks the start.
+    unchecked = Descent(start, (zeros,), jnp.asarray(jnp.inf, zeros.dtype), jnp.int32(0))
+    return jax.lax.while_loop(lambda carry: carry[2], stretch, (unchecked, zeros, jnp.bool_(True)))[0]
 
 
 def smoothness_of(product: LinearMap, project: LinearMap, weights: Array) -> Array:
-    """An L for x + product(x), from power steps. Too small an L diverges."""
+    """An upper bound L on the eigenvalues of x + product(x), from power steps. Too small an L diverges."""
 
     def length(vector: Array) -> Array:
         return jnp.sqrt(weights @ vector**2)
@@ -127,37 +128,43 @@ def smoothness_of(product: LinearMap, project: LinearMap, weights: Array) -> Arr
 
 
 def descend_smooth(
-    evaluate: Callable[[Array, Any], tuple[Array, Any]],
-    gap: Callable[[Array, Any], Array],
+    evaluate: Callable[[Array, Arrays], tuple[Array, Arrays]],
+    gap: Callable[[Array, Arrays], Array],
     weights: Array,
-    start: tuple[Array, Any],
+    start: tuple[Array, Arrays],
     smoothness: Array,
     goal: Array,
     max_steps: int,
 ) -> Descent:
     """Nesterov's method, restarted where the momentum leads uphill (O'Donoghue and Candès).
 
-    `evaluate(point, products)` gives the gradient and new products.
+    `evaluate(point, products)` gives the gradient and new products, and `gap(point, products)` the gap.
     """
+    chex.assert_equal_shape([weights, start[0]])
     root = jnp.sqrt(smoothness)
     optimizer = optax.sgd(1 / smoothness, momentum=(root - 1) / (root + 1), nesterov=True)
+    State = tuple[Array, optax.OptState, Array, Arrays]
 
-    def step(_: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
+    def step(_: Array, state: State) -> State:
         point, momentum, gradient, products = state
         uphill = weights @ (gradient * optax.tree.get(momentum, "trace")) < 0
-        momentum = optax.tree.scale(~uphill, momentum)
-        update, momentum = optimizer.update(gradient, momentum)
+        update, momentum = optimizer.update(gradient, optax.tree.scale(~uphill, momentum))
         point = optax.apply_updates(point, update)
         return point, momentum, *evaluate(point, products)
 
-    def stretch(carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
-        state = jax.lax.fori_loop(0, _STEPS_PER_CHECK, step, carry[0])
-        return state, gap(state[0], state[3]), carry[2] + _STEPS_PER_CHECK
+    def stretch(carry: tuple[Descent, State, Array]) -> tuple[Descent, State, Array]:
+        best, state, stalled = carry
+        point, _, _, products = state = jax.lax.fori_loop(0, _STEPS_PER_CHECK, step, state)
+        checked = Descent(point, products, gap(point, products), best.steps + _STEPS_PER_CHECK)
+        stalled = jnp.where(checked.gap < best.gap, 0, stalled + _STEPS_PER_CHECK)
+        return best.or_better(checked), state, stalled
 
-    def unfinished(carry: tuple[Any, Array, Array]) -> Array:
-        return (carry[2] == 0) | (carry[1] > goal) & (carry[2] < max_steps)
+    def unfinished(carry: tuple[Descent, State, Array]) -> Array:
+        best, _, stalled = carry
+        return (best.gap > goal) & (best.steps + 1 < max_steps) & (stalled < _PATIENCE * root)
 
-    # The first step has no gradient yet and only evaluates, so the product is compiled once.
+    # The first step has no gradient yet and only evaluates, so it is not counted.
+    unchecked = Descent(*start, jnp.asarray(jnp.inf, weights.dtype), jnp.int32(-1))
     first = start[0], optimizer.init(start[0]), jnp.zeros_like(start[0]), start[1]
-    state, last_gap, steps = jax.lax.while_loop(unfinished, stretch, (first, goal, jnp.int32(0)))
-    return Descent(state[0], state[3], last_gap, steps - 1)
+    best = jax.lax.while_loop(unfinished, stretch, (unchecked, first, jnp.int32(0)))[0]
+    return best._replace(steps=jnp.maximum(best.steps, 0))

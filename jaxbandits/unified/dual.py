@@ -9,19 +9,23 @@ projection in the conjugate's own geometry, which cannot leave the conjugate's d
 
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from jaxbandits.core.pytree import Scalar, pytree, static
-from jaxbandits.unified.descent import LinearMap, descend_quadratic, descend_smooth, ratio, smoothness_of
+from jaxbandits.unified import descent
+from jaxbandits.unified.descent import Arrays, LinearMap, ratio
 from jaxbandits.unified.losses import SQUARED, Loss
 from jaxbandits.unified.sparse import gather, sum_by
 from jaxbandits.unified.terms import Layout
 
 MAX_STEPS = 20_000
+SOLVERS = ("conjugate-residuals", "nesterov")
 _LOOSEST_TOLERANCE = 1e-3
 
 
@@ -34,9 +38,20 @@ class DualProblem:
     intercept_groups: Array | None  # [T]; None for no constraint
     intercept_count: int = static()
     loss: Loss = static()
+    solver: str | None = static()  # None is the faster of those that can take the loss
+
+    @property
+    def uses_nesterov(self) -> bool:
+        return self.loss is not SQUARED or self.solver == "nesterov"
+
+    def weights(self, name: str, dual: Array) -> Array:
+        """A term's weights Σ a·x / ridge [groups, d], summed as in the solver's check of the gap."""
+        sums, coefficients = self.terms[name].weights, self.counts * dual
+        total = sums(coefficients) if self.uses_nesterov else descent.in_two_parts(sums, coefficients)
+        return total / self.ridges[name]
 
     def product(self, coefficients: Array) -> Array:
-        """K·c."""
+        """The product K·c [T]."""
         products = (term.product(coefficients) / self.ridges[name] for name, term in self.terms.items())
         return functools.reduce(jnp.add, products)
 
@@ -67,12 +82,15 @@ class DualSolution(NamedTuple):
     converged: Array
 
 
+_Inputs = tuple[DualProblem, Array, Scalar | None]
+
+
 def _balance(problem: DualProblem, scores: Array, intercepts: Array) -> Array:
     """The projection: the intercepts, found from a guess, at which each group's dual variables sum to 0."""
     if problem.intercept_groups is None:
         return intercepts
 
-    def newton_step(state: Any) -> Any:
+    def newton_step(state: Arrays) -> Arrays:
         count, guess, low, high, _ = state
         parts = problem.loss.dual_and_curvature(scores + problem.by_row(guess), problem.rewards)
         excess, curvature = (problem.group_sums(problem.counts * part) for part in parts)
@@ -82,15 +100,16 @@ def _balance(problem: DualProblem, scores: Array, intercepts: Array) -> Array:
         trial = jnp.where((trial == guess) | (low < trial) & (trial < high), trial, (low + high) / 2)
         return count + 1, trial, low, high, jnp.abs(trial - guess).max()
 
-    def unsettled(state: tuple[Array, ...]) -> Array:
+    def unsettled(state: Arrays) -> Array:
         return (state[0] < 60) & (state[-1] > jnp.finfo(scores.dtype).eps ** 0.5)
 
     far = jnp.full_like(intercepts, jnp.inf)
-    return jax.lax.while_loop(unsettled, newton_step, (jnp.int32(0), intercepts, -far, far, far[0]))[1]
+    first: Arrays = jnp.int32(0), intercepts, -far, far, far[0]
+    return jax.lax.while_loop(unsettled, newton_step, first)[1]
 
 
 def has_finite_intercepts(problem: DualProblem) -> Array:
-    """[groups]; False where no finite intercept is best, as for one class alone under logistic loss."""
+    """Whether each group's best intercept is finite. Under logistic loss that takes both classes."""
     present = problem.counts > 0
     least, most = problem.loss.bounds(problem.rewards)
     falls, rises, rows = (
@@ -101,7 +120,7 @@ def has_finite_intercepts(problem: DualProblem) -> Array:
 
 
 def _means(problem: DualProblem, weights: Array) -> LinearMap:
-    """[T] -> [groups], each group's weighted mean."""
+    """The map from values [T] to each group's weighted mean [groups]."""
     masses = problem.group_sums(weights)
     return lambda values: ratio(problem.group_sums(weights * values), masses)
 
@@ -133,10 +152,27 @@ def _solve_quadratic(
         jnp.maximum((default if tolerance is None else tolerance) ** 2 * weights @ target**2 / 2, rounding)
         for default in (epsilon**0.75, _LOOSEST_TOLERANCE)
     )
-    point, fitted, gap, steps = descend_quadratic(
-        lambda v: problem.product(weights * v), project, weights, target, target - scores, goal, max_steps
-    )
-    converged = (gap <= goal) | (gap <= accepted) & (steps < max_steps)
+
+    def product(v: Array) -> Array:
+        return problem.product(weights * v)
+
+    def evaluate(v: Array, _: Arrays) -> tuple[Array, Arrays]:
+        fitted = product(v := project(v))
+        return project(v + fitted - target), (fitted,)
+
+    def gap_at(v: Array, products: Arrays) -> Array:
+        return weights @ project(v + products[0] - target) ** 2 / 2
+
+    start = project(target - scores)
+    if problem.solver == "nesterov":
+        smoothness = descent.smoothness_of(lambda v: project(product(v)), project, weights)
+        first = start, (scores,)
+        found = descent.descend_smooth(evaluate, gap_at, weights, first, smoothness, goal, max_steps)
+        found = found._replace(point=project(found.point))
+    else:
+        found = descent.descend_quadratic(product, project, weights, target, start, goal, max_steps)
+    point, (fitted,), gap, steps = found
+    converged = (gap <= goal) | (gap <= accepted) & (steps + 1 < max_steps)
     return DualSolution(
         point, fitted, offsets + means(target - fitted), gap, steps, converged & jnp.isfinite(gap)
     )
@@ -145,10 +181,11 @@ def _solve_quadratic(
 def _solve_smooth(
     problem: DualProblem, start: Array, tolerance: Scalar | None, max_steps: int
 ) -> DualSolution:
+    """The solution under any smooth loss, by steps on the scores from `start`."""
     loss, rewards, counts = problem.loss, problem.rewards, problem.counts
     means, project = _means(problem, counts), _centering(problem, counts)
 
-    def evaluate(scores: Array, products: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+    def evaluate(scores: Array, products: Arrays) -> tuple[Array, Arrays]:
         intercepts = _balance(problem, scores, products[1])
         fitted = problem.product(counts * loss.dual(scores + problem.by_row(intercepts), rewards))
         gradient = scores - fitted
@@ -156,14 +193,14 @@ def _solve_smooth(
         shifts = means(gradient)
         return gradient - problem.by_row(shifts), (fitted, intercepts, shifts)
 
-    def gap(scores: Array, products: tuple[Array, ...]) -> Array:
+    def gap(scores: Array, products: Arrays) -> Array:
         fitted, intercepts, shifts = products
         best = _balance(problem, fitted, intercepts + shifts)
         return counts @ loss.gaps(scores + problem.by_row(intercepts), fitted + problem.by_row(best), rewards)
 
     zeros, epsilon = jnp.zeros_like(rewards), jnp.finfo(rewards.dtype).eps
     baseline = _balance(problem, zeros, jnp.zeros(problem.intercept_count, zeros.dtype))
-    smoothness = smoothness_of(
+    smoothness = descent.smoothness_of(
         lambda v: loss.curvature * project(problem.product(counts * v)), project, counts
     )
     # The gap is measured against the residuals of a model without weights.
@@ -176,7 +213,7 @@ def _solve_smooth(
         goal = tolerance**2 * spread / (2 * loss.curvature)
     solvable = has_finite_intercepts(problem).all()
 
-    scores, (fitted, intercepts, shifts), last_gap, steps = descend_smooth(
+    scores, (fitted, intercepts, shifts), last_gap, steps = descent.descend_smooth(
         evaluate,
         gap,
         counts,
@@ -227,18 +264,34 @@ def _tangents(
     return free - curvature * problem.by_row(intercept_change), fitted_change + pull, intercept_change
 
 
+def _at_least_intercepts(problem: DualProblem, solution: DualSolution) -> DualSolution:
+    """An unconverged solution, or a = 0 if the intercepts alone have a lower primal objective."""
+    loss, rewards, counts = problem.loss, problem.rewards, problem.counts
+    zeros = 0 * rewards  # NaN where the input was bad
+    intercepts = _balance(problem, zeros, jnp.zeros_like(solution.intercepts))
+    plain = zeros + problem.by_row(intercepts)
+    change = solution.scores + problem.by_row(solution.intercepts) - plain
+    increase = counts @ (loss.increase(plain, change, rewards) + solution.dual * solution.scores / 2)
+    duals = loss.dual(plain, rewards)
+    gap = counts @ (loss.conjugate(zeros, rewards) - loss.conjugate(duals, rewards) - duals * plain)
+    fallback = solution._replace(dual=zeros, scores=zeros, intercepts=intercepts, gap=gap)
+    return optax.tree.where((increase <= 0) & jnp.isfinite(solution.gap), solution, fallback)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
 def _solve_implicitly(
     problem: DualProblem, start: Array, tolerance: Scalar | None, max_steps: int
 ) -> DualSolution:
-    if problem.loss is not SQUARED:
-        return _solve_smooth(problem, start, tolerance, max_steps)
-    return _solve_quadratic(problem, problem.counts, problem.rewards, start, tolerance, max_steps)
+    if problem.loss is SQUARED:
+        solution = _solve_quadratic(problem, problem.counts, problem.rewards, start, tolerance, max_steps)
+    else:
+        solution = _solve_smooth(problem, start, tolerance, max_steps)
+    return jax.lax.cond(solution.converged, lambda _, found: found, _at_least_intercepts, problem, solution)
 
 
 @_solve_implicitly.defjvp
 @jax.default_matmul_precision("highest")
-def _implicit_jvp(max_steps: int, primals: Any, changes: Any) -> tuple[DualSolution, DualSolution]:
+def _implicit_jvp(max_steps: int, primals: _Inputs, changes: _Inputs) -> tuple[DualSolution, DualSolution]:
     solution = _solve_implicitly(*primals, max_steps)
     unchanging = jnp.zeros((), jax.dtypes.float0)
     moved = _tangents(primals[0], changes[0], solution, max_steps)
@@ -258,4 +311,5 @@ def solve_dual(
     `tolerance` bounds the root mean square error of the scores, relative to that of the rewards.
     """
     start = jnp.zeros_like(problem.rewards) if start is None else start
+    chex.assert_shape([problem.rewards, problem.counts, start], (len(problem.rewards),))
     return _solve_implicitly(problem, start, tolerance, max_steps)

@@ -13,7 +13,14 @@ from jax.typing import ArrayLike
 from jaxbandits.core.errors import InputError, unknown
 from jaxbandits.core.validation import ids, is_traced, numbers, require, same_length
 from jaxbandits.numerics.kernels import KERNELS, Kernel, is_exact
-from jaxbandits.unified.dual import MAX_STEPS, DualProblem, DualSolution, has_finite_intercepts, solve_dual
+from jaxbandits.unified.dual import (
+    MAX_STEPS,
+    SOLVERS,
+    DualProblem,
+    DualSolution,
+    has_finite_intercepts,
+    solve_dual,
+)
 from jaxbandits.unified.losses import LOGISTIC, LOSSES, Loss
 from jaxbandits.unified.model import (
     INTERCEPTS,
@@ -25,9 +32,9 @@ from jaxbandits.unified.model import (
     term_ridges,
 )
 from jaxbandits.unified.prediction import FittedKernel, FittedWeights, UnifiedFit
-from jaxbandits.unified.terms import Layout
 
-_weights, _curvatures = jax.jit(Layout.weights), jax.jit(DualProblem.curvatures)
+_weights = jax.jit(DualProblem.weights, static_argnames="name")
+_curvatures = jax.jit(DualProblem.curvatures)
 
 
 def _positive(name: str, value: Any) -> Any:
@@ -95,7 +102,7 @@ def _recover(
                 sides, groups, solution.dual, curvatures, term.kernel, ridge, constant
             )
             continue
-        weights = _weights(problem.terms[name], solution.dual) / ridge
+        weights = _weights(problem, name, solution.dual)
         whiteners = group_whiteners(blocks[name], curvatures, ridge) if name in blocks else None
         if name != "intercept":
             fitted[name] = FittedWeights(weights, whiteners, term.kernel, ridge, constant)
@@ -149,11 +156,13 @@ def fit_unified(
     start: UnifiedFit | None = None,
     tolerance: ArrayLike | None = None,
     max_steps: int = MAX_STEPS,
+    solver: str | None = None,
 ) -> UnifiedFit:
     """Fit y = θ_i·x + β_j·z + b_i in the dual (Eq. 4 of the unified paper), under `jit`, `vmap` or `grad`.
 
     It minimises Σ V(y_t, r_t) + item_ridge·Σ‖θ_i‖²/2 + user_ridge·Σ‖β_j‖²/2. A fit that did not converge
-    has `converged` False and NaN derivatives, and warns where it is not traced.
+    has `converged` False and NaN derivatives, and warns where it is not traced. If its weights would be
+    worse than none, they are zero.
 
     Args:
         items, users: [T] ids that count from 0.
@@ -175,6 +184,7 @@ def fit_unified(
         tolerance: On the root mean square error of the scores, relative to that of the rewards. The
             default is near the rounding level: 6e-6 to 1e-3 in float32, rising as ridges fall.
         max_steps: The most gradient steps.
+        solver: "nesterov", or for squared loss "conjugate-residuals", which is faster and the default there.
 
     >>> fit = fit_unified([0, 0], [0, 1], [[1.0], [1.0]], [[0.0], [0.0]], [1.0, 2.0],
     ...                   model="short", item_ridge=1.0)
@@ -189,6 +199,8 @@ def fit_unified(
     for what, name, known in (("model", model, MODELS), ("intercept", intercept or "none", INTERCEPTS)):
         if name not in known:
             raise unknown(what, name, known)
+    if solver is not None and solver not in SOLVERS:
+        raise unknown("solver", solver, SOLVERS)
     if not isinstance(loss, Loss) and loss not in LOSSES:
         raise unknown("loss", loss, LOSSES)
     loss, intercept = loss if isinstance(loss, Loss) else LOSSES[loss], intercept_of(model, intercept, "fit")
@@ -223,7 +235,7 @@ def fit_unified(
     elif model == "preferences" and kernels[1] and kernels[1].name != "linear":
         raise InputError("A kernel on differences is not antisymmetric. Give rival_features.")
 
-    unified = UnifiedModel(model, intercept, loss, ridges, *kernels)
+    unified = UnifiedModel(model, intercept, loss, ridges, *kernels, solver=solver)
     problem = unified.problem(unified.terms(rows), rows, r, jnp.ones(len(r)))
     if problem.intercept_groups is not None and loss is not LOSSES["squared"]:
         _require_finite_intercepts(problem, intercept)

@@ -31,7 +31,7 @@ class Loss:
     bounds: Callable[[Array], tuple[Array | float, Array | float]] = _everywhere
 
     def dual(self, scores: Array, rewards: Array) -> Array:
-        """a = −V′(y, r), which minimises V*(−a, r) + a·y."""
+        """The dual variable a = −V′(y, r), which minimises V*(−a, r) + a·y."""
 
         def slope(a: Array, scores: Array, rewards: Array) -> Array:
             return jax.grad(lambda a: self.conjugate(a, rewards).sum())(a) + scores
@@ -59,20 +59,25 @@ class Loss:
         return (low + high) / 2 - jnp.where(inside, (miss - jax.lax.stop_gradient(miss)) / bend, 0)
 
     def dual_and_curvature(self, scores: Array, rewards: Array) -> tuple[Array, Array]:
-        """a, and h = V″(y, r)."""
+        """The dual variable a, and the curvature h = V″(y, r)."""
         return jax.jvp(lambda y: self.dual(y, rewards), (scores,), (-jnp.ones_like(scores),))
 
-    def gaps(self, own_scores: Array, scores: Array, rewards: Array) -> Array:
-        """Each row's share of the duality gap, for a = dual(own_scores) and a model that predicts `scores`.
+    def increase(self, scores: Array, change: Array, rewards: Array) -> Array:
+        """V(y + change, r) − V(y, r), without the cancellation of that difference."""
+        return self.gaps(scores, scores + change, rewards) - self.dual(scores, rewards) * change
+
+    def gaps(self, dual_scores: Array, scores: Array, rewards: Array) -> Array:
+        """Each row's share of the duality gap, for a = dual(dual_scores) and a model that predicts `scores`.
 
         It is ½(a − a′)² for squared loss, and KL(p ‖ p′) for logistic loss.
         """
-        own, wanted = self.dual(own_scores, rewards), self.dual(scores, rewards)
-        parts = self.conjugate(own, rewards), -self.conjugate(wanted, rewards), scores * (own - wanted)
+        duals, wanted = self.dual(dual_scores, rewards), self.dual(scores, rewards)
+        parts = self.conjugate(duals, rewards), -self.conjugate(wanted, rewards), scores * (duals - wanted)
         exact = parts[0] + parts[1] + parts[2]
         # Near the optimum the sum cancels. It is the integral of a − a′ over y, which a triangle then gives.
         rounding = jnp.finfo(scores.dtype).eps * (1 + sum(map(jnp.abs, parts)))
-        return jnp.where(exact > 1000 * rounding, exact, jnp.abs((own - wanted) * (scores - own_scores)) / 2)
+        triangle = jnp.abs((duals - wanted) * (scores - dual_scores)) / 2
+        return jnp.where(exact > 1000 * rounding, exact, triangle)
 
 
 class _Squared(Loss):

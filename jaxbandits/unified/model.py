@@ -15,7 +15,7 @@ from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.numerics.gram import whitener_of
 from jaxbandits.numerics.kernels import Kernel, feature_map
 from jaxbandits.unified.dual import DualProblem
-from jaxbandits.unified.losses import Loss
+from jaxbandits.unified.losses import SQUARED, Loss
 from jaxbandits.unified.terms import Term, lay_out
 
 
@@ -81,6 +81,11 @@ class UnifiedModel:
     ridges: Mapping[str, Scalar]
     context_kernel: Kernel | None = None
     item_kernel: Kernel | None = None
+    solver: str | None = static(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.solver == "conjugate-residuals" and self.loss is not SQUARED:
+            raise InputError("The solver 'conjugate-residuals' needs the squared loss. Use 'nesterov'.")
 
     @property
     def block_names(self) -> tuple[str, ...]:
@@ -134,6 +139,7 @@ class UnifiedModel:
             intercept_groups=None if groups is None else jnp.asarray(groups, jnp.int32),
             intercept_count=rows.item_count if by_item else 1,
             loss=self.loss,
+            solver=self.solver,
         )
 
 

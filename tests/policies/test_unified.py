@@ -15,13 +15,14 @@ from benchmarks.measuring import compiled
 from benchmarks.population import cuda_population
 from jaxbandits._xla.compiling import quick_jit
 from jaxbandits.core.protocols import refitting
-from jaxbandits.core.records import Context, Offer, Population
+from jaxbandits.core.records import Action, Context, Feedback, Offer, Population
 from jaxbandits.core.streams import Stream, stream_key
 from jaxbandits.environments.population import visitors
 from jaxbandits.policies.registry import REWARD_POLICIES
-from jaxbandits.policies.unified import unified_bandit
-from jaxbandits.unified.blocks import Block, with_row
+from jaxbandits.policies.unified import Observation, unified_bandit
+from jaxbandits.unified.dual import SOLVERS
 from jaxbandits.unified.losses import LOGISTIC, SQUARED
+from jaxbandits.unified.online import OnlineTerm, with_row
 from jaxbandits.unified.terms import Term
 from tests import primal
 from tests.primal import CONTEXT, FEATURES, ITEMS, USERS
@@ -146,13 +147,80 @@ def test_a_logistic_step_raises_the_rows_likelihood_and_moves_its_logit_by_at_mo
     rewards = rng.choice([-1.0, 1.0], 200)
 
     def stepped(weights, x, reward):
-        blocks = {"item": Block(weights, jnp.eye(CONTEXT)[None] / np.sqrt(ridge))}
+        blocks = {"item": OnlineTerm(weights, jnp.eye(CONTEXT)[None] / np.sqrt(ridge))}
         return with_row(blocks, {"item": Term(x, np.zeros(1, int), 1)}, reward, LOGISTIC, True)[
             "item"
         ].weights
 
     gains = rewards * ((quick_jit(jax.vmap(stepped))(weights, x, rewards) - weights) * x).sum((1, 2))
     assert gains.min() > -1e-4 and gains.max() == pytest.approx(2, abs=1e-3)
+
+
+def learnt(policy, log):
+    """The state after the log's rows, before and after a refit."""
+    setup = Population(ITEMS, USERS, log.contexts.shape[1], log.item_features.shape[1])
+
+    def update(state, row):
+        features = jnp.tile(row.item_features, (ITEMS, 1))
+        context = Context(setup, Offer(jnp.arange(ITEMS), features, visit=(row.user, row.context)), 1, 0)
+        return policy.update(state, context, Action.showing(row.item[None], "click"), Feedback(0, row.reward))
+
+    @jax.jit
+    def learn(rows):
+        start = policy.init(jax.random.key(0), setup, len(rows.item))
+        before, _ = jax.lax.scan(lambda state, row: (update(state, row), None), start, rows)
+        return before, policy.refit(before, rows, jnp.int32(len(rows.item)), setup)
+
+    return learn(Observation(*log))
+
+
+def errors_of(states, log, loss):
+    """For each state of `combined`, how far its objective is above the least, and its scores' error."""
+    ridges = dict.fromkeys(primal.RIDGES, 1.0)
+    matrix = np.hstack([columns for columns, _ in primal.design(log, "combined", "penalized").values()])
+    best = primal.solve(log, "combined", loss, "penalized", ridges)
+
+    def objective(*parts):
+        y = matrix @ (weights := np.concatenate(parts, axis=None, dtype=float))
+        losses = (y - log.rewards) ** 2 / 2 if loss == "squared" else np.logaddexp(0, -y * log.rewards)
+        return np.array([losses.sum() + weights @ weights / 2, np.sqrt(np.mean((y - best["scores"]) ** 2))])
+
+    least = objective(best["theta"], best["beta"], best["bias"])
+    weights = [(state.blocks["item"].weights, state.blocks["user"].weights) for state in states]
+    return np.array([objective(item[:, :-1], user, item[:, -1]) - least for item, user in weights]).T
+
+
+@pytest.mark.parametrize(
+    ("loss", "solver"), [("squared", None), ("squared", "conjugate-residuals"), ("logistic", "nesterov")]
+)
+def test_with_contexts_in_the_hundreds_a_refit_never_adopts_worse_weights(loss, solver):
+    log = primal.random_log(loss, size=1024)
+    log = log._replace(contexts=300 + 100 * log.contexts)
+    states = learnt(unified_bandit("combined", loss=loss, solver=solver), log)
+    (before, after), (_, error) = errors_of(states, log, loss)
+    assert after <= before
+    # In float32 the dual alone cannot converge here, and must say so.
+    assert states[1].unconverged_fits == (solver is not None)
+    assert solver or error < 1e-3
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_refit_on_a_long_ab_test_converges_in_float32(loss):
+    rng, ones = np.random.default_rng(0), np.ones((2**16, 1))
+    items = rng.integers(2, size=len(ones))
+    rewards = np.where(rng.random(len(ones)) < 0.18 + 0.01 * items, 1.0, 0.0 if loss == "squared" else -1.0)
+    log = primal.Log(items, 0 * items, ones, np.eye(2)[items], rewards)
+    _, state = learnt(unified_bandit("combined", loss=loss), log)
+    assert not state.unconverged_fits and errors_of([state], log, loss)[1] < 1e-4
+
+
+@pytest.mark.parametrize("solver", [None, *SOLVERS])
+def test_each_solver_refits_to_the_primal_within_its_gap(solver):
+    log = primal.random_log()
+    states = learnt(unified_bandit("combined", solver=solver), log)
+    (before, after), (_, error) = errors_of(states, log, "squared")
+    assert not states[1].unconverged_fits and error < 1e-3 * np.sqrt(np.mean(log.rewards**2))
+    assert after <= states[1].gap + 1e-8 < before / 1000
 
 
 def test_an_item_that_is_not_on_offer_is_not_played():

@@ -41,6 +41,30 @@ def test_the_dual_gives_the_primal_solution_in_float32(model, loss):
     np.testing.assert_allclose(fit.predict(*log[:4]), expected["scores"], atol=3e-4)
 
 
+@pytest.mark.parametrize("intercept", ["item", "penalized+global", "none"])
+def test_nesterov_gives_the_primal_solution_under_squared_loss_in_more_steps(intercept):
+    log, options = random_log(), {"intercept": intercept, **RIDGES}
+    fit = fit_unified(*log, solver="nesterov", **options)
+    assert_matches(fit, primal.solve(log, "combined", "squared", intercept))
+    assert fit_unified(*log, **options).steps < fit.steps < 300
+
+
+@pytest.mark.parametrize(("loss", "solver"), [("squared", None), ("squared", "nesterov"), ("logistic", None)])
+def test_a_fit_that_float32_cannot_reach_warns_and_is_no_worse_than_the_intercepts_alone(loss, solver):
+    log = random_log(loss)
+    log = log._replace(contexts=30_000 + 10_000 * log.contexts)
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        fit = fit_unified(*log, loss=loss, solver=solver, max_steps=500, **RIDGES)
+
+    def losses(y):
+        return (y - log.rewards) ** 2 / 2 if loss == "squared" else np.logaddexp(0, -y * log.rewards)
+
+    means = (np.bincount(log.items, log.rewards) / np.bincount(log.items))[log.items]
+    plain = losses(means if loss == "squared" else 2 * np.arctanh(means)).sum()
+    assert losses(np.asarray(fit.predict(*log[:4]), float)).sum() <= plain * (1 + 1e-6)
+    np.testing.assert_allclose(fit.gap, plain, rtol=1e-5)  # the dual's objective is 0 at a = 0
+
+
 def test_the_logistic_fit_matches_scikit_learn_and_takes_zeros_for_minus_one():
     log = random_log("logistic")
     fit = fit_unified(
@@ -88,18 +112,18 @@ def test_a_loss_given_only_by_its_conjugate():
 
 
 @pytest.mark.usefixtures("float64")
-@pytest.mark.parametrize("loss", ["squared", "logistic"])
-def test_a_fit_cut_short_warns_and_its_gap_is_primal_minus_dual(loss):
+@pytest.mark.parametrize(("loss", "solver"), [("squared", None), ("squared", "nesterov"), ("logistic", None)])
+def test_a_fit_cut_short_warns_and_its_gap_is_primal_minus_dual(loss, solver):
     log = random_log(loss)
     with pytest.warns(RuntimeWarning, match="did not converge"):
-        fit = fit_unified(*log, loss=loss, max_steps=10, **RIDGES)
+        fit = fit_unified(*log, loss=loss, solver=solver, max_steps=10, **RIDGES)
     y, a, r = np.asarray(fit.predict(*log[:4])), np.asarray(fit.dual), log.rewards
     penalty = RIDGES["item_ridge"] * (fit.theta**2).sum() + RIDGES["user_ridge"] * (fit.beta**2).sum()
     if loss == "squared":
         value, conjugate = (y - r) ** 2 / 2, a * a / 2 - a * r
     else:
         value, conjugate = np.logaddexp(0, -r * y), rel_entr(r * a, 1) + rel_entr(1 - r * a, 1)
-    assert not fit.converged and fit.gap > 0.01
+    assert not fit.converged and fit.gap > 0.01 and fit.theta.any()
     np.testing.assert_allclose(fit.gap, value.sum() + penalty + conjugate.sum(), rtol=1e-6)
     np.testing.assert_allclose(np.bincount(log.items, a), 0, atol=1e-9)
 
@@ -142,10 +166,14 @@ def test_under_jit_a_bad_id_gives_nan_and_not_the_last_item(method):
 
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize(
-    ("loss", "intercept", "kernel"),
-    [("squared", "item", Kernel()), ("logistic", "penalized+global", Kernel(features=6))],
+    ("loss", "intercept", "kernel", "solver"),
+    [
+        ("squared", "item", Kernel(), None),
+        ("squared", "global", Kernel(features=6), "nesterov"),
+        ("logistic", "penalized+global", Kernel(features=6), None),
+    ],
 )
-def test_implicit_gradients_match_differences(loss, intercept, kernel):
+def test_implicit_gradients_match_differences(loss, intercept, kernel, solver):
     log, held_out = random_log(loss, size=56), random_log(loss, size=20, seed=1)
 
     @jax.jit
@@ -162,6 +190,7 @@ def test_implicit_gradients_match_differences(loss, intercept, kernel):
             context_kernel=Kernel("rbf", bandwidth, kernel.features),
             loss=loss,
             intercept=intercept,
+            solver=solver,
         )
         return ((fit.predict(*held_out[:4]) - held_out.rewards) ** 2).mean()
 
@@ -269,6 +298,8 @@ LOG = random_log("logistic")
         ({"user_count": 2}, "user_count is 2"),
         ({"item_ridge": 0}, "item_ridge is 0, but it must be above 0"),
         ({"user_ridge": None}, "needs user_ridge"),
+        ({"solver": "adam"}, "solver 'adam'"),
+        ({"solver": "conjugate-residuals", "loss": "logistic"}, "needs the squared loss"),
         ({"regularization": 1}, "not a mix"),
         ({"intercept": "penalised"}, "Did you mean 'penalized'"),
         ({"model": "preferences", "intercept": "item"}, "antisymmetry"),
