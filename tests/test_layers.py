@@ -9,7 +9,7 @@ LAYERS = ["core", "_xla", "numerics", "preferences", "unified", "environments", 
 LAYERS += ["io", "data", "studies", "execution", "results", "library", "tuning", "ranking", "fitting"]
 LAYERS += ["evaluation", "cli"]
 PURE = LAYERS[: LAYERS.index("io")]
-PURE_IMPORTS = {"jax", "numpy", "optax", "scipy", "jaxbandits"}
+PURE_IMPORTS = {"chex", "jax", "numpy", "optax", "scipy", "jaxbandits"}
 PURE_IMPORTS |= sys.stdlib_module_names - {"io", "os", "pathlib"}
 
 
