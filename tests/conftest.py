@@ -59,6 +59,12 @@ def public_data():
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def cases():
+    """Small made-up logs in the layouts of other tools."""
+    return Path(__file__).parent / "fixtures" / "cases"
+
+
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)

@@ -49,6 +49,18 @@ def test_a_model_of_format_2_leaves_out_what_was_seen():
     assert top["score"].tolist() == pytest.approx([-0.9807, -1.0139, -1.0279], abs=1e-4)
 
 
+def test_an_evaluation_of_format_1_is_replaced_and_never_answers_for_another_scaling(tmp_path, cases):
+    folder = shutil.copytree(FIXTURES / "evaluation-1", tmp_path / "old")
+    stored = pd.read_csv(folder / "summary.csv")["value"].tolist()
+    for scaling in ("standard", "none"):
+        settings = {"logger": "uniform", "scaling": scaling}
+        log = cases / "flag-context.csv"
+        jaxbandits.evaluate(log, context="mobile", policies="short", settings=settings, out=folder)
+        values = pd.read_csv(folder / "summary.csv")["value"].tolist()
+        # Without a constant, half of the rows are ties, which fall at random.
+        assert (values[1:] == pytest.approx(stored[1:], abs=0.08)) == (scaling == "none")
+
+
 def test_a_stopped_folder_of_an_earlier_version_opens_and_is_played_again_with_a_note(tmp_path):
     folder = shutil.copytree(FIXTURES / "stopped-2", tmp_path / "old")
     before = jaxbandits.Results.load(folder)

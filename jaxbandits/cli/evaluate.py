@@ -12,9 +12,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    log: Annotated[
-        Path, typer.Argument(help="A table of item, reward, propensity and perhaps user, time and position.")
-    ],
+    log: Annotated[Path, typer.Argument(help="A table with item, reward or cost, and propensity.")],
     items: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A table of the items on offer and their features.")
     ] = None,
@@ -60,9 +58,8 @@ def _print_evaluation(evaluation: "Evaluation", folder: Path) -> None:
     shown = ["policy", *evaluation.manifest["swept"], "estimator", *formats]
     print(printable("{log}: {rows:,} rows, {items:,} items".format_map(evaluation.manifest)))
     print_frame(summary[shown + ["warning"] * bool(summary["warning"].any())], formats)
-    logger = "The logger earned {logger_value:.4g} a row (s.e. {logger_value_se:.2g}).".format_map(
-        summary.iloc[0]
-    )
-    print(logger, "difference is a value less that, paired by row.")
+    verb = "paid" if evaluation.manifest["measure"] == "cost" else "earned"
+    logger = "{logger_value:.4g} a row (s.e. {logger_value_se:.2g})".format_map(summary.iloc[0])
+    print(f"The logger {verb} {logger}. difference is a value less that, paired by row.")
     print_notes(evaluation.notes)
     print(f"Saved summary.csv, values.png and manifest.json in {folder}")

@@ -27,6 +27,9 @@ def fit(
         ),
     ] = None,
     regularization: Annotated[float, typer.Option(metavar="X", help="The ridge; it may be 0.")] = 1.0,
+    scaling: Annotated[
+        str, typer.Option(metavar="standard|none", help="Of the features that the ridge acts on.")
+    ] = "standard",
     pooled: Annotated[bool, typer.Option("--pooled", help="Fit one vector for all users.")] = False,
     column: Columns = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A CSV file. [default: print]")] = None,
@@ -53,6 +56,7 @@ def fit(
         notes,
         items=items,
         regularization=regularization,
+        scaling=scaling,
         pooled=pooled,
         columns=column_names(column or []),
         features=feature or [],
@@ -69,7 +73,8 @@ def fit(
     if estimates:
         write_csv(estimates, table := fitted.estimates())
         print(f"Saved {len(table):,} estimates with their standard errors in {estimates}")
-    print(f"Log-likelihood {fitted.log_likelihood:.4f}, at regularization {regularization:g}")
+    scaled = " on standardized features" * bool((fitted.design.scaling.scales != 1).any())
+    print(f"Log-likelihood {fitted.log_likelihood:.4f}, at regularization {regularization:g}{scaled}")
     print_notes(notes)
 
 

@@ -18,13 +18,13 @@ from jaxbandits.io.tables import (
     NAME_YOURS,
     Source,
     Table,
-    is_column_number,
     lacking,
     leave_out,
     named,
     note_lookalikes,
     own_names,
     plain_name,
+    read_items,
     read_table,
     with_own_names,
 )
@@ -175,24 +175,6 @@ def _attribute(table: Table, column: str) -> pd.Series:
     return plain_amounts(table, column)
 
 
-def _own_items(items: Source, column: str, notes: list[str]) -> pd.DataFrame:
-    given, source = named(items, "items")
-    # A number is the column's place in the log, which says nothing of this table.
-    own = [column] if column else []
-    spellings = (
-        [*_REQUIRED["item"], "id", *own] if is_column_number(column) else [*own, *_REQUIRED["item"], "id"]
-    )
-    table = read_table(given, source, {"item": spellings}, hint="Name yours with --column item=NAME.")
-    notes += table.notes
-    described = pd.DataFrame(
-        {name: _attribute(table, name) for name in table.cells if name != "item"}, table.cells.index
-    ).assign(item=table.ids("item"))
-    described = described.drop_duplicates()
-    table.refuse("item", described["item"].duplicated(), "is listed again, with other attributes")
-    # The features then do not depend on the order of the columns.
-    return described.set_index("item").sort_index(axis=1, key=lambda names: names.map(plain_name))
-
-
 def _holds_files(path: Path) -> bool:
     """A workbook is a zip too."""
     return path.is_dir() or (path.suffix.lower() in (".zip", "") and zipfile.is_zipfile(path))
@@ -218,5 +200,7 @@ def read_log(
     if items is None:
         return found
     notes = list(found.notes)
-    attributes = _own_items(items, columns.get("item", ""), notes)
+    table = read_items(items, columns.get("item", ""), notes)
+    cells = {name: _attribute(table, name) for name in table.cells if name != "item"}
+    attributes = pd.DataFrame(cells, table.cells.index).set_index(table.ids("item"))
     return dataclasses.replace(found, attributes=attributes, notes=tuple(notes))

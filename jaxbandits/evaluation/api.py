@@ -1,7 +1,6 @@
 """`evaluate`, from a log to its table."""
 
 import dataclasses
-import importlib.metadata
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,18 +9,18 @@ from typing import Any
 import pandas as pd
 
 from jaxbandits.core.errors import InputError
-from jaxbandits.evaluation.estimators import ESTIMATORS, FEW_REWARDS, FEW_ROWS, standard_error
+from jaxbandits.evaluation.estimators import ESTIMATORS, FEW_REWARDS, FEW_ROWS, ValueEstimate, standard_error
 from jaxbandits.evaluation.figure import draw_values
-from jaxbandits.evaluation.judging import Verdict, judge_trials
+from jaxbandits.evaluation.judging import Estimates, judge_trials
 from jaxbandits.evaluation.logs import BanditLog, read_bandit_log
-from jaxbandits.evaluation.planning import Plan, Policies, Trial, plan_evaluation
+from jaxbandits.evaluation.planning import EvaluationPlan, Policies, PolicyTrial, plan_evaluation
 from jaxbandits.io.progress import progress_bar
 from jaxbandits.io.tables import Source
-from jaxbandits.io.writing import prepare_folder, write_csv, write_figure, write_json
+from jaxbandits.io.writing import library_versions, prepare_folder, write_csv, write_figure, write_json
 
-EVALUATION_FORMAT = 1
+EVALUATION_FORMAT = 2  # format 1 has no scaling, and its values are always rewards
 _NORMAL_95 = 1.959964
-_DOUBTS = {
+_WARNINGS = {
     "few effective rows": f"there are few effective rows, under {FEW_ROWS}. Where there are none, replay and "
     "snips have no value",
     "few rewarded rows": f"the value rests on fewer than {FEW_REWARDS} effective rows with a reward",
@@ -46,62 +45,69 @@ class Evaluation:
         write_csv(folder / "summary.csv", self.summary)
         labels = [trial["label"] for trial in self.manifest["trials"]]
         title = "{log}: {rows:,} rows, {items:,} items".format_map(self.manifest)
-        write_figure(draw_values(self.summary, labels, title), folder / "values.png")
+        write_figure(
+            draw_values(self.summary, labels, title, self.manifest["measure"]), folder / "values.png"
+        )
 
 
 def _prepare(folder: Path) -> None:
+    """Only an earlier evaluation may be overwritten. Nothing of it is used again."""
+    place = repr(str(folder))
     if any((folder / name).exists() for name in ("summary.csv", "manifest.json", "parts")):
         try:
             manifest = json.loads((folder / "manifest.json").read_bytes())
             version, _ = int(manifest["format"]), manifest["estimators"]
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{str(folder)!r} holds other results. Give `evaluate` a folder of its own."
-            ) from error
+            raise InputError(f"{place} holds other results. Give `evaluate` a folder of its own.") from error
         if version > EVALUATION_FORMAT:
-            raise InputError(
-                f"{str(folder)!r} has format {version}; this version writes {EVALUATION_FORMAT}."
-            )
+            raise InputError(f"{place} has format {version}; this version writes {EVALUATION_FORMAT}.")
     prepare_folder(folder)
 
 
-def _figures(verdict: Verdict) -> dict[str, Any]:
-    estimate = verdict.estimate
+def _figures(estimate: ValueEstimate, log: BanditLog) -> dict[str, float | str]:
+    """An estimate's columns of the summary, as rewards or as costs, whichever the log holds."""
+    value, difference = (0 - x if log.has_costs else x for x in (estimate.value, estimate.difference))
     margin, paired = _NORMAL_95 * estimate.value_se, _NORMAL_95 * estimate.difference_se
+    further = {"unconverged fits": estimate.unconverged_fits, "doubtful propensities": log.is_contradictory}
     return {
-        "value": estimate.value,
+        "value": value,
         "value_se": estimate.value_se,
-        "low": estimate.value - margin,
-        "high": estimate.value + margin,
+        "low": value - margin,
+        "high": value + margin,
         "rows": estimate.rows,
         "effective_rows": float(estimate.effective_rows),
         "mean_weight": estimate.mean_weight,
-        "difference": estimate.difference,
+        "difference": difference,
         "difference_se": estimate.difference_se,
-        "difference_low": estimate.difference - paired,
-        "difference_high": estimate.difference + paired,
-        "unconverged_fits": verdict.unconverged_fits,
-        "warning": "; ".join([*estimate.doubts, *["unconverged fits"] * (verdict.unconverged_fits > 0)]),
+        "difference_low": difference - paired,
+        "difference_high": difference + paired,
+        "unconverged_fits": estimate.unconverged_fits,
+        "warning": "; ".join([*estimate.warnings, *filter(further.get, further)]),
     }
 
 
 def _warnings(summary: pd.DataFrame) -> list[str]:
     notes = []
-    for doubt, cause in _DOUBTS.items():
-        doubted = summary[summary["warning"].str.contains(doubt, regex=False)].groupby("policy", sort=False)
-        if names := [f"{name} ({', '.join(rows['estimator'].unique())})" for name, rows in doubted]:
+    for warning, cause in _WARNINGS.items():
+        marked = summary[summary["warning"].str.contains(warning, regex=False)].groupby("policy", sort=False)
+        if names := [f"{name} ({', '.join(rows['estimator'].unique())})" for name, rows in marked]:
             notes.append(f"Do not trust the values marked for {', '.join(names)}: {cause}.")
     return notes
 
 
 def _collect(
-    log: BanditLog, plan: Plan, verdicts: Mapping[Trial, Mapping[str, Verdict]], notes: list[str]
+    log: BanditLog, plan: EvaluationPlan, results: Mapping[PolicyTrial, Estimates], notes: list[str]
 ) -> Evaluation:
-    logger = {"logger_value": float(log.rewards.mean()), "logger_value_se": standard_error(log.rewards)}
+    logged = 0 - log.rewards if log.has_costs else log.rewards
+    logger = {"logger_value": float(logged.mean()), "logger_value_se": standard_error(logged)}
     rows = []
-    for trial, found in verdicts.items():
+    for trial, found in results.items():
+        if trial.is_own and any(log.scaling.values()):
+            notes.append(
+                f"{trial.name} sees standardized numbers. For the log's own, give --set scaling=none."
+            )
         for estimator in ESTIMATORS:
-            figures = {"estimator": estimator, **_figures(found[estimator]), **logger}
+            figures = {"estimator": estimator, **_figures(found[estimator], log), **logger}
             # A setting of a user's own may bear a column's name.
             taken = {"policy", *figures}
             swept = {f"setting_{key}" if key in taken else key: trial.swept.get(key) for key in plan.swept}
@@ -118,12 +124,14 @@ def _collect(
         "log": log.name,
         "rows": len(log),
         "items": len(log.item_ids),
+        "measure": "cost" if log.has_costs else "reward",
+        "scaling": log.scaling,
         "estimators": list(ESTIMATORS),
         "settings": dataclasses.asdict(plan.settings),
         "swept": list(swept),
         "trials": [{"policy": t.name, "label": t.label, "settings": t.settings} for t in plan.trials],
         "notes": notes,
-        "versions": {name: importlib.metadata.version(name) for name in ("jaxbandits", "jax", "numpy")},
+        "versions": library_versions(),
     }
     return Evaluation(summary=summary, notes=tuple(notes), manifest=manifest)
 
@@ -135,15 +143,15 @@ def evaluate(
     context: Sequence[str] = (),
     policies: Policies | None = None,
     columns: Mapping[str, str] | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
     out: str | Path | None = None,
     progress: bool = True,
 ) -> Evaluation:
-    """Estimate what policies would have earned on a log, as `jaxbandits evaluate` does.
+    """ValueEstimate what policies would have earned on a log, as `jaxbandits evaluate` does.
 
     Args:
-        log: A table or its file, with `item`, `reward` and `propensity`, and perhaps `user`, `time` and
-            `position`.
+        log: A table or its file, with `item`, `reward` or `cost`, and `propensity`, and perhaps `user`,
+            `time` and `position`.
         items: A table or its file, with `item` and feature columns. By default the log's items are on offer.
         context: The columns of the log that a policy sees before it chooses.
         policies: Names, "module:attribute", or policies of your own, in a list or under labels. By default

@@ -1,28 +1,36 @@
 """Columns of a log or an item table as features."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
+from jaxbandits.data.scaling import moments, standardizing
 from jaxbandits.io.amounts import FEW_VALUES, MISSING, looks_numeric, read_numbers
 from jaxbandits.io.tables import Table, coded
 
 _MOST_VALUES = 64  # of one column
 _SAMPLE = 10_000  # rows that decide whether a column holds numbers
 _LARGEST = 1e12  # float32 still holds the sum of a log's squares
+_LARGEST_SCALED = 1e100  # and so does float64
 
 
-def numbers_of(table: Table, column: str) -> np.ndarray:
+class Features(NamedTuple):
+    blocks: list[np.ndarray]  # [rows, n] for each column
+    scaling: dict[str, dict[str, float]]  # the center and the scale of each column that was standardized
+
+
+def numbers_of(table: Table, column: str, largest: float = _LARGEST) -> np.ndarray:
     values = read_numbers(table, [column])[:, 0]
-    table.refuse(column, pd.Series(abs(values) > _LARGEST, table.cells.index), f"is past ±{_LARGEST:g}")
+    table.refuse(column, abs(values) > largest, f"is past ±{largest:g}")
     return values
 
 
-def marks_of(table: Table, column: str, notes: list[str]) -> np.ndarray:
-    """[rows, values], one-hot. A cell may list several values, separated by |."""
+def one_hot(table: Table, column: str, notes: list[str]) -> np.ndarray:
+    """The column's categories as features [rows, values]. A cell may list several, separated by |."""
     codes, cells = coded(table.text(column).str.casefold())
     values = cells.to_series(index=range(len(cells))).str.split("|").explode().str.strip()
     values = values[~values.isin(MISSING)]
@@ -38,7 +46,7 @@ def marks_of(table: Table, column: str, notes: list[str]) -> np.ndarray:
 
 
 def _holds_numbers(table: Table, column: str) -> bool:
-    """A few cells that are none are then mistakes, and not categories."""
+    """Whether most cells are numbers. The others are then mistakes, and not categories."""
     if table.cells[column].dtype.kind in "iuf":
         return True
     text = table.where(np.arange(len(table.cells)) % (len(table.cells) // _SAMPLE + 1) == 0).text(column)
@@ -46,26 +54,29 @@ def _holds_numbers(table: Table, column: str) -> bool:
     return 2 * looks_numeric(text).sum() > len(text)
 
 
-def features_of(table: Table, columns: Sequence[str], notes: list[str]) -> list[np.ndarray]:
-    """A block [rows, n] for each column: numbers as they are, and text one-hot."""
-    return [
-        numbers_of(table, column)[:, None]
-        if _holds_numbers(table, column)
-        else marks_of(table, column, notes)
-        for column in columns
-    ]
+def features_of(table: Table, columns: Sequence[str], standardize: bool, notes: list[str]) -> Features:
+    """Text becomes one-hot. Numbers are standardized if that is asked for, in float64."""
+    largest = _LARGEST_SCALED if standardize else _LARGEST
+    numbers = {c: numbers_of(table, c, largest)[:, None] for c in columns if _holds_numbers(table, c)}
+    scaling = {}
+    if standardize and numbers:
+        centers, scales = standardizing(*moments(np.hstack(list(numbers.values()))))
+        for column, center, scale in zip(numbers, centers.tolist(), scales.tolist(), strict=True):
+            numbers[column] = (numbers[column] - center) / scale
+            scaling[str(table.heading(column))] = {"center": center, "scale": scale}
+    return Features([numbers[c] if c in numbers else one_hot(table, c, notes) for c in columns], scaling)
 
 
 def joined(blocks: Sequence[np.ndarray], rows: int, what: str) -> np.ndarray:
-    """[rows, d]. With no feature at all there is a constant one."""
+    """The blocks side by side, [rows, d]. With no feature at all there is a constant one."""
     if (width := sum(block.shape[1] for block in blocks)) > limits.DIMENSION:
         raise InputError(f"{what} have {width:,} features; the limit is {limits.DIMENSION:,}.")
     limits.check_bytes(16 * rows * width, what, "Use fewer columns or rows.")
     return np.hstack(blocks, dtype=float) if width else np.ones((rows, 1))
 
 
-def id_codes(items: int, most: int) -> np.ndarray:
-    """[items, at most `most`]: one-hot if that fits, and otherwise fixed random unit vectors."""
+def id_features(items: int, most: int) -> np.ndarray:
+    """Features that only tell items apart: one-hot for up to `most`, and else fixed random unit vectors."""
     if items <= most:
         return np.eye(items)
     codes = np.random.default_rng(0).normal(size=(items, most))

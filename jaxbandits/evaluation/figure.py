@@ -1,4 +1,4 @@
-"""The values with their intervals."""
+"""The figure of an evaluation: each value with its interval. A value with a warning is hollow."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,12 @@ from jaxbandits.results.styles import style_at
 _MOST_TRIALS = 30
 
 
-def draw_values(summary: pd.DataFrame, labels: Sequence[str], title: str) -> Figure:
-    """`summary` has a row for each estimator of each label in turn. A doubtful value is hollow."""
+def draw_values(summary: pd.DataFrame, labels: Sequence[str], title: str, measure: str) -> Figure:
+    """`summary` has a row for each estimator of each label in turn. `measure` is "reward" or "cost"."""
     doubly_robust = summary.loc[summary["estimator"] == "dr", "value"].to_numpy()
-    shown = np.sort(np.argsort(-doubly_robust, kind="stable")[:_MOST_TRIALS])
+    shown = np.sort(
+        np.argsort(doubly_robust * (1 if measure == "cost" else -1), kind="stable")[:_MOST_TRIALS]
+    )
     figure = Figure(figsize=(8, 1.7 + 0.6 * len(shown)), layout="constrained")
     panel, logger = figure.add_subplot(), summary.iloc[0]
     panel.axvline(logger["logger_value"], color="#777777", linewidth=1)
@@ -40,7 +42,7 @@ def draw_values(summary: pd.DataFrame, labels: Sequence[str], title: str) -> Fig
     panel.set_yticks(
         range(len(shown)), [labels[place].replace(" ", "\n", 1) for place in shown], parse_math=False
     )
-    panel.set(xlabel="Mean reward a row, with its 95% interval", ylim=(len(shown) - 0.5, -0.5))
+    panel.set(xlabel=f"Mean {measure} a row, with its 95% interval", ylim=(len(shown) - 0.5, -0.5))
     cut = f" (the {len(shown)} best of {len(labels)} by dr)" * (len(shown) < len(labels))
     panel.set_title(title + cut, parse_math=False, fontsize=10)
     panel.grid(axis="x", alpha=0.25, linewidth=0.5)

@@ -20,7 +20,7 @@ from jaxbandits.engine.history import blank_context, first_state, self_contained
 from jaxbandits.environments.population import Visitors
 from jaxbandits.evaluation.logs import BanditLog
 from jaxbandits.evaluation.passes import EXHAUSTED, WINDOW, GivesChances, Progressive, Replay
-from jaxbandits.evaluation.planning import Trial
+from jaxbandits.evaluation.planning import PolicyTrial
 from jaxbandits.evaluation.playing import MEASURE_BYTES
 from jaxbandits.evaluation.reward_model import RewardModel
 from jaxbandits.evaluation.world import LoggedRows, LoggedWorld
@@ -81,10 +81,8 @@ class Jobs:
             rewards=floats(log.rewards),
             item_features=floats(log.item_features),
         )
-        scored = dataclasses.replace(
-            self._rows, stages=model.stages.astype(np.int32), model=floats(model.weights)
-        )
-        self._scored = LoggedWorld(scored)
+        fitted = floats(model.inputs), model.stages.astype(np.int32), floats(model.weights)
+        self._scored = LoggedWorld(dataclasses.replace(self._rows, model=fitted))
         self._thinned = functools.cache(self._thin)
         self._silence = functools.cache(lambda rounds: np.zeros(rounds, np.int32))
         self._noting: dict[Hashable, bool] = {}
@@ -106,7 +104,7 @@ class Jobs:
         padded = np.pad(rows, (0, len(self.log) + WINDOW - len(rows)), constant_values=EXHAUSTED)
         return LoggedWorld(dataclasses.replace(self._rows, candidates=padded))
 
-    def _job(self, trial: Trial, policy: Progressive | Replay, world: LoggedWorld, rounds: int) -> Job:
+    def _job(self, trial: PolicyTrial, policy: Progressive | Replay, world: LoggedWorld, rounds: int) -> Job:
         settings = {"first_seed": trial.settings["seed"]}
         job = Job(trial.name, policy, world, self._silence(rounds), 1, 1, self.float64, settings, trial.swept)
         if not trial.is_own:
@@ -116,9 +114,9 @@ class Jobs:
                 self._hashes[alike] = program_hash(job.run(policy, 0, 0), rounds)
         return dataclasses.replace(job, code_hash=self._hashes[alike])
 
-    def progressive(self, trials: Sequence[Trial]) -> dict[Job, Sequence[Trial]]:
+    def progressive(self, trials: Sequence[PolicyTrial]) -> dict[Job, Sequence[PolicyTrial]]:
         """A built-in policy's exploration changes only its choices, so its values share a job."""
-        groups: dict[Hashable, list[Trial]] = {}
+        groups: dict[Hashable, list[PolicyTrial]] = {}
         for trial in trials:
             rest = [value for key, value in trial.settings.items() if trial.is_own or key != "exploration"]
             groups.setdefault((trial.name, *rest), []).append(trial)
@@ -128,7 +126,7 @@ class Jobs:
         )
         return {self._progressive(part): part for part in parts}
 
-    def _progressive(self, trials: Sequence[Trial]) -> Job:
+    def _progressive(self, trials: Sequence[PolicyTrial]) -> Job:
         trial = trials[0]
         if trial.takes_signs:
             _check_signs(self.log)
@@ -152,7 +150,7 @@ class Jobs:
         shared = {key: x for key, x in trial.swept.items() if explorations is None or key != "exploration"}
         return self._job(dataclasses.replace(trial, swept=shared), scored, self._scored, len(self.log))
 
-    def replay(self, trial: Trial, rounds: int) -> Job:
+    def replay(self, trial: PolicyTrial, rounds: int) -> Job:
         return self._job(
             trial, Replay(trial.policy, trial.takes_signs), self._thinned(trial.settings["seed"]), rounds
         )

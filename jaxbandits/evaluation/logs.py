@@ -6,54 +6,45 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import scipy.special
 
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.data.logs import with_days
-from jaxbandits.evaluation.features import features_of, id_codes, joined, marks_of, numbers_of
+from jaxbandits.evaluation.features import features_of, id_features, joined, numbers_of, one_hot
+from jaxbandits.evaluation.propensities import contradiction, read_propensities
 from jaxbandits.evaluation.settings import LogSettings
+from jaxbandits.io import tables
 from jaxbandits.io.amounts import looks_like_flag, read_flags
 from jaxbandits.io.files import unpacked_name
-from jaxbandits.io.tables import (
-    NAME_YOURS,
-    Source,
-    Table,
-    coded,
-    id_order,
-    is_column_number,
-    lacking,
-    named,
-    own_names,
-    plain_name,
-    read_table,
-    with_own_names,
-)
+from jaxbandits.io.tables import NAME_YOURS, Source, Table, coded, lacking, plain_name
 from jaxbandits.io.times import seconds
 
-_REQUIRED = {"item": ("item", "item_id"), "reward": ("reward", "click", "clicked", "is_click")}
+_COSTS = ("cost", "costs")
+_REQUIRED = {"item": ("item", "item_id"), "reward": ("reward", "click", "clicked", "is_click", *_COSTS)}
 _OPTIONAL = {
     "propensity": ("propensity", "propensity_score"),
     "user": ("user", "user_id"),
     "time": ("time", "timestamp", "datetime", "date"),
     "position": ("position",),
 }
-_ALIASES = {"click": "reward", "propensity_score": "propensity"}
-_LEAST_PROPENSITY = 1e-100  # a weight's square then stays finite
+_ALIASES = {"click": "reward", "cost": "reward", "propensity_score": "propensity"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class BanditLog:
-    """The rows are in the order of time."""
+    """A log as arrays, with its rows in the order of time."""
 
     name: str
     items: np.ndarray  # [rows], positions in `item_ids`
     users: np.ndarray  # [rows]
     contexts: np.ndarray  # [rows, d]
-    rewards: np.ndarray  # [rows]
+    rewards: np.ndarray  # [rows]; in a log of costs, the costs with their sign changed
+    has_costs: bool
     propensities: np.ndarray  # [rows]
+    is_contradictory: bool  # the propensities do not fit how often the items were shown
     item_ids: pd.Index
     item_features: np.ndarray  # [items, k]
+    scaling: dict[str, dict[str, dict[str, float]]]  # that of the "context" and of the "items"
     lines: np.ndarray  # [rows], in the source
     line_word: str  # what stands before a line's number in a message
     notes: tuple[str, ...]
@@ -73,39 +64,8 @@ def _rewards(table: Table) -> np.ndarray:
     return numbers_of(table, "reward")[codes]
 
 
-def _propensities(
-    table: Table, items: np.ndarray, count: int, is_uniform: bool, notes: list[str]
-) -> np.ndarray:
-    if "propensity" in table.cells:
-        chances = pd.Series(numbers_of(table, "propensity"), table.cells.index)
-        table.refuse(
-            "propensity", (chances <= 0) | (chances > 1), "is not a propensity above 0 and at most 1"
-        )
-        table.refuse(
-            "propensity", chances < _LEAST_PROPENSITY, f"is below the limit of {_LEAST_PROPENSITY:g}"
-        )
-        if not is_uniform:
-            return chances.to_numpy()
-        table.refuse(
-            "propensity", abs(chances * count - 1) > 0.05, f"is not 1/{count}, as logger=uniform says"
-        )
-    elif not is_uniform:
-        remedy = (
-            "Name yours with --column propensity=NAME. If every item had the same chance in every row, give "
-            "--set logger=uniform."
-        )
-        raise lacking(table.source, "propensity", table.headings.values(), remedy)
-    shown, expected = np.bincount(items, minlength=count), len(items) / count
-    if scipy.special.chdtrc(count - 1, ((shown - expected) ** 2).sum() / expected) < 1e-4:
-        notes.append(
-            f"logger=uniform is doubtful, and with it every value: the items were shown from {shown.min():,} "
-            f"to {shown.max():,} times, which chance does not explain."
-        )
-    return np.full(len(items), 1 / count)
-
-
 def _context_columns(table: Table, names: Sequence[str]) -> list[str]:
-    """The position is left out: it closes the context in any case."""
+    """The columns that `names` mean, but for the position, which is last in the context in any case."""
     exact = {heading: column for column, heading in table.headings.items() if column in table.cells}
     plain = {plain_name(heading): column for heading, column in exact.items()}
     columns: list[str] = []
@@ -120,51 +80,36 @@ def _context_columns(table: Table, names: Sequence[str]) -> list[str]:
     return columns
 
 
-def _described(items: Source, column: str, notes: list[str]) -> tuple[pd.Index, np.ndarray]:
-    """The ids of an item table, and its features [items, k]."""
-    given, source = named(items, "items")
-    own = [column] if column and not is_column_number(column) else []
-    spellings = {"item": [*own, *_REQUIRED["item"], "id"]}
-    table = read_table(given, source, spellings, hint="Name yours with --column item=NAME.")
-    notes += table.notes
-    if table.cells.empty:
-        raise InputError(f"{source} has a header and no items.")
-    table = table.where(~table.cells.astype("string").duplicated())
-    table.refuse("item", table.ids("item").duplicated(), "is listed again, with other attributes")
-    # The features then do not depend on the order of the columns.
-    attributes = sorted((name for name in table.cells if name != "item"), key=plain_name)
-    features = joined(features_of(table, attributes, notes), len(table.cells), "The items")
-    return pd.Index(table.ids("item")), features if attributes else features[:, :0]
-
-
 def _on_offer(
-    table: Table, items: Source | None, column: str, settings: LogSettings, notes: list[str]
-) -> tuple[np.ndarray, pd.Index, np.ndarray]:
-    """Each row's item, the ids on offer in their order, and their features."""
-    codes, ids = coded(table.ids("item"))
-    features = np.zeros((len(ids), 0))
-    if items is not None:
-        listed, features = _described(items, column, notes)
-        is_missing = ~ids.isin(listed)
-        if settings.missing_items == "refuse":
-            cause = "is not in the item table. Add it there, or give --set missing_items=keep"
-            table.refuse("item", pd.Series(is_missing[codes], table.cells.index), cause)
-        if is_missing.any():
-            notes.append(
-                f"{is_missing.sum():,} logged items are not in the item table. Their features are 0."
-            )
+    table: Table, described: Table | None, settings: LogSettings, notes: list[str]
+) -> tuple[pd.Index, np.ndarray, dict[str, dict[str, float]]]:
+    """The ids of the items on offer, their features [items, k], and how those were scaled."""
+    ids, blocks, scaling = coded(table.ids("item"))[1], list[np.ndarray](), dict[str, dict[str, float]]()
+    if described is not None:
+        listed, attributes = pd.Index(described.ids("item")), list(described.cells.columns.drop("item"))
+        blocks, scaling = features_of(described, attributes, settings.scaling == "standard", notes)
+        if len(missing := ids.difference(listed)):
+            if settings.missing_items == "refuse":
+                cause = "is not in the item table. Add it there, or give --set missing_items=keep"
+                table.refuse("item", table.ids("item").isin(missing), cause)
+            notes.append(f"{len(missing):,} logged items are not in the item table. Their features are 0.")
         if len(unseen := listed.difference(ids)):
             notes.append(
                 f"{len(unseen):,} items on offer, such as {unseen[0]!r}, were never shown, so the log says "
-                "nothing of them. ips counts them as earning 0."
+                "nothing of them. ips counts their reward or cost as 0."
             )
-        offered = listed.append(ids[is_missing])
-        order = id_order(offered)
-        features = np.pad(features, ((0, is_missing.sum()), (0, 0)))[order]
-        codes, ids = offered[order].get_indexer(ids)[codes], offered[order]
+        order = tables.id_order(ids := listed.append(missing))
+        ids, blocks = ids[order], [np.pad(block, ((0, len(missing)), (0, 0)))[order] for block in blocks]
     if len(ids) > limits.VECTORS:
         raise InputError(f"There are {len(ids):,} items; the limit is {limits.VECTORS:,}.")
-    return codes, ids, features if features.size else id_codes(len(ids), settings.id_features)
+    tables.note_lookalikes(table.source, "items", ids, notes)
+    if scaling:  # centred features alone could not fit a user's mean reward
+        blocks.append(np.ones((len(ids), 1)))
+    return (
+        ids,
+        joined(blocks or [id_features(len(ids), settings.id_features)], len(ids), "The items"),
+        scaling,
+    )
 
 
 def _users(table: Table, notes: list[str]) -> np.ndarray:
@@ -183,24 +128,34 @@ def read_bandit_log(
     columns: Mapping[str, str],
     settings: LogSettings,
 ) -> BanditLog:
-    """`columns` maps item, reward, propensity, user, time and position to the table's own names."""
-    columns = {_ALIASES.get(column, column): name for column, name in own_names(columns).items()}
-    given, source = named(log, "log")
-    table = with_days(
-        read_table(given, source, *with_own_names(_REQUIRED, _OPTIONAL, columns), hint=NAME_YOURS)
-    )
+    """`columns` maps item, reward or cost, propensity, user, time and position to the table's own names."""
+    columns = tables.own_names(columns)
+    if (has_costs := "cost" in columns) and {"reward", "click"} & set(columns):
+        raise InputError(f"Name a reward or the cost {columns['cost']!r}, but not both.")
+    columns = {_ALIASES.get(column, column): name for column, name in columns.items()}
+    given, source = tables.named(log, "log")
+    wanted = tables.with_own_names(_REQUIRED, _OPTIONAL, columns)
+    table = with_days(tables.read_table(given, source, *wanted, hint=NAME_YOURS))
     if (rows := len(table.cells)) == 0:
         raise InputError(f"{source} is an empty log: it has a header and no rows.")
     if rows > limits.HORIZON:
         raise InputError(f"{source} has {rows:,} rows; the limit is {limits.HORIZON:,}.")
 
     notes, context_columns = list(table.notes), _context_columns(table, context)
-    shown, ids, features = _on_offer(table, items, columns.get("item", ""), settings, notes)
-    propensities = _propensities(table, shown, len(ids), settings.logger == "uniform", notes)
-    blocks, order = features_of(table, context_columns, notes), np.arange(rows)
+    if has_costs := has_costs or plain_name(table.heading("reward")) in _COSTS:
+        notes.append(f"{source}: {table.heading('reward')!r} holds costs, so a lower value is better.")
+    described = None if items is None else tables.read_items(items, columns.get("item", ""), notes)
+    ids, item_features, item_scaling = _on_offer(table, described, settings, notes)
+    shown, order = ids.get_indexer(table.ids("item")), np.arange(rows)
+    propensities = read_propensities(table, len(ids), settings.logger == "uniform")
+    if contradicted := contradiction(shown, ids, propensities):
+        notes.append(contradicted)
+    blocks, scaling = features_of(table, context_columns, settings.scaling == "standard", notes)
+    if blocks and settings.scaling == "standard":
+        blocks.append(np.ones((rows, 1)))
     if "position" in table.cells:
         table.ids("position")  # refuses an empty one
-        blocks.append(marks_of(table, "position", notes))
+        blocks.append(one_hot(table, "position", notes))
         notes.append(
             "Each row is judged within its position, as if its reward did not depend on the items beside it."
         )
@@ -216,10 +171,13 @@ def read_bandit_log(
         items=shown[order],
         users=_users(table, notes)[order],
         contexts=joined(blocks, rows, "The contexts")[order],
-        rewards=_rewards(table)[order],
+        rewards=(0 - _rewards(table) if has_costs else _rewards(table))[order],
+        has_costs=has_costs,
         propensities=propensities[order],
+        is_contradictory=bool(contradicted),
         item_ids=ids,
-        item_features=features,
+        item_features=item_features,
+        scaling={"context": scaling, "items": item_scaling},
         lines=table.cells.index.to_numpy()[order],
         line_word=f"{source}, {table.row_word}",
         notes=tuple(notes),

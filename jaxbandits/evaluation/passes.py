@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla.lanes import stored
 from jaxbandits.core.protocols import diagnostics_of, refitting
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Action, Context, Feedback
@@ -73,8 +72,8 @@ class Progressive(_Pass):
     """A round is a row: the policy is scored on it, and then learns from the logged item's reward.
 
     What it learns does not depend on what it would choose, so one state serves several `explorations`.
-    For each it measures `chance`, the policy's of the logged item, and `modelled`, its reward under the
-    reward model. The chance is NaN if the policy's answer is invalid.
+    For each it measures `chance`, the policy's of the logged item, and `advantage`, its predicted reward
+    less that item's. The chance is NaN if the policy's answer is invalid.
     """
 
     explorations: Any = None  # [variants], in place of the policy's own
@@ -93,12 +92,12 @@ class Progressive(_Pass):
             own = policy.select(key, state.own, seen)
             if isinstance(policy, GivesChances):
                 chances = jnp.asarray(policy.chances(state.own, seen), float)
-                chance, modelled = chances[logged], (chances * log.predicted(row, slice(None))).sum()
+                chance, advantage = chances[logged], (chances * log.advantage(row, slice(None))).sum()
                 is_valid = (chances >= 0).all() & (abs(chances.sum() - 1) < 1e-3)
             else:
-                chance, modelled = (own.index[0] == logged).astype(float), log.predicted(row, own.index[0])
+                chance, advantage = (own.index[0] == logged).astype(float), log.advantage(row, own.index[0])
                 is_valid = _is_on_offer(own, log)
-            return own, {"chance": jnp.where(is_valid, chance, jnp.nan), "modelled": modelled}
+            return own, {"chance": jnp.where(is_valid, chance, jnp.nan), "advantage": advantage}
 
         if self.explorations is None:
             own, measures = score(self.policy)
@@ -106,8 +105,7 @@ class Progressive(_Pass):
             own, measures = jax.vmap(lambda c: score(dataclasses.replace(self.policy, exploration=c)))(
                 self.explorations
             )
-        # Unless the update waits for the scores, XLA copies the state twice a row.
-        logged, measures = stored((logged, jax.tree.map(jnp.atleast_1d, measures)))
+        measures = jax.tree.map(jnp.atleast_1d, measures)
         lesson = Action.showing(logged[None], "click", note=own.note)
         agrees = own.index[0] == logged if self.learns_own_choices else None
         return Action.showing(logged[None], "click", note=Played(row, lesson, measures, agrees))
@@ -133,18 +131,12 @@ class Replay(_Pass):
 
     def select(self, key: Array, state: PassState, context: Context) -> Action:
         log = context.setup
-        # A window reads the tables of all items many times, which is quickest with the items last.
-        turned = jax.tree.map(lambda x: stored(x.T) if x.ndim > 1 and len(x) == log.items else x, state.own)
 
         def attempt(row: Array) -> tuple[Array, Action, Array]:
-            same = jax.tree.map(lambda x, own: x if x is own else x.T, turned, state.own)
-            own = self.policy.select(jax.random.fold_in(key, row), same, log.context_of(row, context))
+            own = self.policy.select(jax.random.fold_in(key, row), state.own, log.context_of(row, context))
             is_valid = _is_on_offer(own, log)
-            return (
-                (row == EXHAUSTED) | ~is_valid | (own.index[0] == jnp.asarray(log.shown)[row]),
-                own,
-                is_valid,
-            )
+            agrees = own.index[0] == jnp.asarray(log.shown)[row]
+            return (row == EXHAUSTED) | ~is_valid | agrees, own, is_valid
 
         def search(carry: Any) -> Any:
             # The state rests until a row is kept, so a window of rows can be tried side by side.

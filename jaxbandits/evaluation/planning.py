@@ -32,7 +32,7 @@ Policies = str | Sequence[Any] | Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Trial:
+class PolicyTrial:
     """One policy at one point of the grid."""
 
     name: str
@@ -51,8 +51,8 @@ class Trial:
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
-    trials: list[Trial]
+class EvaluationPlan:
+    trials: list[PolicyTrial]
     swept: list[str]
     settings: LogSettings
 
@@ -81,7 +81,7 @@ def _listed(policies: Any) -> dict[str, Any]:
     return labelled(part for x in things for part in (x.split(",") if isinstance(x, str) else [x]))
 
 
-def plan_evaluation(policies: Policies | None, settings: Mapping[str, Any]) -> Plan:
+def plan_evaluation(policies: Policies | None, settings: Mapping[str, Any]) -> EvaluationPlan:
     if not (things := _listed(DEFAULT_POLICIES if policies is None else policies)):
         raise InputError("policies must list at least one name.")
     builders = {name: _builder(name if thing is None else thing) for name, thing in things.items()}
@@ -114,5 +114,5 @@ def plan_evaluation(policies: Policies | None, settings: Mapping[str, Any]) -> P
             if isinstance(policy, Clairvoyant):
                 raise InputError(f"The policy {name!r} needs the true utilities, which a log does not have.")
             varied = {key: point.used[key] for key in swept if key in point.used}
-            trials.append(Trial(name, policy, point.used, varied, is_yours))
-    return Plan(trials, swept, log_settings)
+            trials.append(PolicyTrial(name, policy, point.used, varied, is_yours))
+    return EvaluationPlan(trials, swept, log_settings)

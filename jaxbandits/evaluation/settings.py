@@ -4,16 +4,18 @@ import dataclasses
 from typing import Annotated
 
 from jaxbandits.core.settings import Setting, choice, one_of, settings_of, whole
+from jaxbandits.data.scaling import SCALINGS
 from jaxbandits.io.times import DATE_ORDERS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LogSettings:
-    """These take one value each."""
+    """How the log is read. These settings take one value each, and no grid."""
 
     logger: Annotated[
         str | None, Setting(one_of(["uniform"]), "uniform: the log showed every item with the same chance")
     ] = None
+    scaling: Annotated[str, choice(SCALINGS, "Of numbers in contexts and item features")] = "standard"
     date_order: Annotated[str | None, choice(DATE_ORDERS, "For dates such as 03/04/2024")] = None
     missing_items: Annotated[str, choice(["refuse", "keep"], "Logged items that --items lacks")] = "refuse"
     id_features: Annotated[int, Setting(whole(1, 256), "Features that code an item, without --items")] = 16

@@ -1,9 +1,10 @@
 """A log as an environment of the engine. A pass names the row that it plays in its action's note."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxbandits.core.pytree import pytree
 from jaxbandits.core.records import NOTHING, Action, Context, Feedback, Offer, Population
@@ -13,14 +14,13 @@ from jaxbandits.core.records import NOTHING, Action, Context, Feedback, Offer, P
 class LoggedRows(Population):
     """The setup of a pass over a log. The policy inside it sees only `population`."""
 
-    shown: Any  # [rows], the logged items
-    visitors: Any  # [rows]
-    contexts: Any  # [rows, d]
-    rewards: Any  # [rows]
-    item_features: Any  # [items, k]
-    stages: Any = None  # [rows]; with `model`, as in a RewardModel
-    model: Any = None
-    candidates: Any = None  # [rows + a window]: those that won replay's coin, in order, and then −1
+    shown: ArrayLike  # [rows], the logged items
+    visitors: ArrayLike  # [rows]
+    contexts: ArrayLike  # [rows, d]
+    rewards: ArrayLike  # [rows]
+    item_features: ArrayLike  # [items, k]
+    model: tuple[ArrayLike, ...] = ()  # the inputs, stages and weights of a RewardModel
+    candidates: ArrayLike | None = None  # [rows + a window]: the rows that won replay's coin, and then −1
 
     @property
     def population(self) -> Population:
@@ -32,16 +32,18 @@ class LoggedRows(Population):
         offer = Offer(jnp.arange(self.items), jnp.asarray(self.item_features), visit=visit).completed()
         return Context(self.population, offer, clock.round, clock.step, clock.horizon, clock.key)
 
-    def predicted(self, row: Array, items: Array | slice) -> Array:
-        weights = jnp.asarray(self.model)[jnp.asarray(self.stages)[row], items]
-        return (weights[..., :-1] * jnp.asarray(self.contexts)[row]).sum(-1) + weights[..., -1]
+    def advantage(self, row: Array, items: Array | slice) -> Array:
+        """The reward that the model predicts for these items in a row, less that for the logged item."""
+        inputs, stages, weights = map(jnp.asarray, self.model)
+        logged = weights[stages[row], jnp.asarray(self.shown)[row]]
+        return ((weights[stages[row], items] - logged) * inputs[row]).sum(-1)
 
 
 class Played(NamedTuple):
     row: Array
     action: Action  # as the policy learns from it
     measures: dict[str, Array]
-    progress: Any  # what the pass needs to go on
+    progress: Array | None  # a replay's count of candidates; or whether the policy chose the logged item
 
 
 @pytree

@@ -8,42 +8,25 @@ import numpy as np
 import pandas as pd
 
 from jaxbandits.core.errors import InputError
+from jaxbandits.data.scaling import moments
+from jaxbandits.io import tables
 from jaxbandits.io.amounts import looks_like_flag, looks_numeric, read_flags, read_numbers
-from jaxbandits.io.tables import (
-    NAME_YOURS,
-    Source,
-    Table,
-    coded,
-    leave_out,
-    named,
-    note_lookalikes,
-    own_names,
-    read_table,
-    with_own_names,
-)
+from jaxbandits.io.tables import NAME_YOURS, Source, Table, coded, leave_out, plain_name
 from jaxbandits.io.vectors import ITEM_SPELLINGS, Vectors
 
 OUTSIDE = -1
 """The code of choosing nothing, whose utility is 0."""
 
+_CONTESTANTS = ("item", "model", "player", "team")
 _COLUMNS = {
     "user": ("user", "user_id", "customer", "customer_id"),
     "winner": ("winner",),
     "loser": ("loser",),
     "side": (),  # the winner, always by its side
+    "result": ("result", "result_1", "result_a"),  # the first item's points, from 0 to 1
     "tie": ("tie", "draw"),
-    "first": ("first", "item_a", "item_1", "left", "model_a", "player_a", "player_1", "team_a", "home_team"),
-    "second": (
-        "second",
-        "item_b",
-        "item_2",
-        "right",
-        "model_b",
-        "player_b",
-        "player_2",
-        "team_b",
-        "away_team",
-    ),
+    "first": ("first", "left", "home_team", *(f"{side}_{mark}" for side in _CONTESTANTS for mark in "a1")),
+    "second": ("second", "right", "away_team", *(f"{side}_{mark}" for side in _CONTESTANTS for mark in "b2")),
     "offer": ("offer", "offer_id", "set", "set_id", "choice_set", "impression", "impression_id", "occasion"),
     "item": ITEM_SPELLINGS,
     "chosen": ("chosen", "choice", "clicked", "bought", "purchased"),
@@ -57,13 +40,14 @@ _LAYOUTS = (
     (("side",), ("first", "second"), ("tie",)),
     (("winner",), ("first", "second"), ("tie",)),
     ((), ("winner", "loser"), ("tie",)),
+    (("result",), ("first", "second"), ("tie",)),
     (("offer", "chosen"), ("item",), ("available",)),
 )
 _SIDES = {"first": ("a", "1", "1.0", "home", "1-0"), "second": ("b", "2", "2.0", "away", "0-1")}
 _TIES = ("tie", "tied", "draw", "equal", "both", "neither", "tie (bothbad)", "both_bad", "1/2-1/2")
 
 
-class Contests(NamedTuple):
+class Comparisons(NamedTuple):
     """An answer is a choice of one option over its rivals. A tie is two answers, each of half the weight."""
 
     users: np.ndarray  # [answers]
@@ -77,10 +61,16 @@ class Contests(NamedTuple):
 @dataclasses.dataclass(frozen=True, eq=False)
 class Answers:
     source: str
-    contests: Contests
+    comparisons: Comparisons
     user_ids: pd.Index
     item_ids: pd.Index | None  # None if the items' codes are rows of an item table
-    feature_names: list[str]
+    feature_names: list[str]  # the log's own features
+    feature_moments: tuple[np.ndarray, np.ndarray]  # their means and variances over the options shown
+
+    @property
+    def has_outside_option(self) -> bool:
+        rows = self.comparisons
+        return OUTSIDE in rows.rivals or OUTSIDE in rows.chosen[rows.answers]
 
 
 def _is_meant(table: Table, column: str) -> bool:
@@ -92,8 +82,8 @@ def _is_meant(table: Table, column: str) -> bool:
 def _weights(table: Table, columns: Sequence[str], notes: list[str]) -> np.ndarray:
     weights = np.ones(len(table.cells))
     for column in columns:
-        weights *= (values := read_numbers(table, [column])[:, 0])
-        table.refuse(column, pd.Series(values < 0, table.cells.index), "is below 0")
+        weights *= (values := read_numbers(table, [column], are_counts=column == "count")[:, 0])
+        table.refuse(column, values < 0, "is below 0")
         notes.append(
             f"{table.source}: each answer counts as often as {table.heading(column)!r} says. "
             f"{leave_out(column)}."
@@ -113,18 +103,32 @@ def _by_side(table: Table, column: str) -> pd.Series:
     for side, share in (("first", 1.0), ("second", 0.0)):
         shares |= dict.fromkeys(map(plain, (*_COLUMNS[side], *_SIDES[side])), share)
     for side, share in (("first", 1.0), ("second", 0.0)):
-        if not table.heading(side).isdigit():  # a column's number is no name of a side
-            shares[plain(table.heading(side))] = share
+        if not (heading := str(table.heading(side))).isdigit():  # a column's number is no name of a side
+            shares[plain(heading)] = share
     codes, cells = pd.factorize(table.ids(column))
     return pd.Series(np.array([shares.get(plain(cell), np.nan) for cell in cells])[codes], table.cells.index)
 
 
+def _points(table: Table, column: str, notes: list[str]) -> pd.Series:
+    """The first item's share of the win, from a column that holds just that."""
+    halves = table.ids(column).isin(["½", "1/2"])
+    points = pd.Series(0.5, table.cells.index)
+    points[~halves] = read_numbers(table.where(~halves), [column])[:, 0]
+    table.refuse(column, ~points.between(0, 1), "is not a result from 0 to 1")
+    notes.append(
+        f"{table.source}: {table.heading(column)!r} is read as the first item's points, 1 for a win."
+    )
+    return points
+
+
 def _first_shares(table: Table, notes: list[str]) -> pd.Series:
-    """The whole column names its winners in one way: by id if it can, and else by side."""
+    """The first item's share of each win. A column names all winners by id, or by side, or by points."""
     sides = "is not a side, such as left, right, model_a, 1 or 2, nor a tie"
     if "side" in table.cells:
         table.refuse("side", (shares := _by_side(table, "side")).isna(), sides)
         return shares
+    if "result" in table.cells:
+        return _points(table, "result", notes)
     by_side, winner = _by_side(table, "winner"), table.ids("winner")
     by_id = by_side.where(by_side == 0.5).mask(winner == table.ids("second"), 0.0)
     by_id = by_id.mask(winner == table.ids("first"), 1.0)
@@ -136,6 +140,13 @@ def _first_shares(table: Table, notes: list[str]) -> pd.Series:
                 f"--column side={heading}."
             )
         return by_id
+    is_half, is_whole = winner.str.fullmatch(r"0?[.,]50*|½|1/2"), winner.str.fullmatch(r"[01]([.,]0*)?")
+    if (is_half | is_whole).all() and by_side.isna().any():
+        # Without a tie, 0 and 1 could also number the sides.
+        if not is_half.any() and not plain_name(heading).startswith(("result", "score", "points")):
+            remedy = f"If it is the first item's points, give --column result={heading}"
+            table.refuse("winner", by_side.isna(), f"could be a win or a loss of the first item. {remedy}")
+        return _points(table, "winner", notes)
     if by_id.count() >= by_side.count():
         table.refuse("winner", by_id.isna(), "is neither of this row's two items, nor a side or a tie")
     table.refuse("winner", by_side.isna(), sides)
@@ -147,11 +158,11 @@ def _duels(
     table: Table,
     users: np.ndarray,
     items: np.ndarray,
-    features: Sequence[str],
+    values: np.ndarray,
     weights: np.ndarray,
     notes: list[str],
-) -> Contests:
-    """A feature is the first item's less the second's."""
+) -> Comparisons:
+    """`items` is [2, rows]. `values` [rows, k] are the first item's features less the second's."""
     shares = _first_shares(table, notes).to_numpy() if "first" in table.cells else np.ones(len(users))
     if "tie" in table.cells:
         shares = np.where(read_flags(table, "tie", f". {leave_out('tie')}"), 0.5, shares)
@@ -161,8 +172,8 @@ def _duels(
         notes.append(f"{table.source}: in {same:,} rows an item meets itself, which says nothing of it.")
     wins = weights * np.stack([shares, 1 - shares])
     side, row = np.nonzero(wins)
-    differences = read_numbers(table, features)[row] * (2 * side - 1)[:, None]
-    return Contests(
+    differences = values[row] * (2 * side - 1)[:, None]
+    return Comparisons(
         users[row], wins[side, row], items[side, row], np.arange(len(row)), items[1 - side, row], differences
     )
 
@@ -192,11 +203,11 @@ def _choices(
     table: Table,
     users: np.ndarray,
     items: np.ndarray,
-    features: Sequence[str],
+    values: np.ndarray,
     weights: np.ndarray,
     outside_option: bool | None,
     notes: list[str],
-) -> Contests:
+) -> Comparisons:
     taken, offers = read_flags(table, "chosen"), _offers(table)
     rows = pd.DataFrame({"offer": offers, "item": items, "taken": taken}, table.cells.index)
     table.refuse("item", rows.duplicated(["offer", "item"]), "is in this offer twice")
@@ -213,9 +224,9 @@ def _choices(
     answers, rivals = answers[weights[answers] > 0], rivals[weights[answers] > 0]
     if not len(rivals):
         raise InputError(f"{table.source} has no offer in which one option was chosen over another.")
-    items, values = np.append(items, OUTSIDE), np.pad(read_numbers(table, features), ((0, 1), (0, 0)))
+    items, values = np.append(items, OUTSIDE), np.pad(values, ((0, 1), (0, 0)))
     differences = values[rivals] - values[chosen[answers]]
-    return Contests(users[any_row], weights, items[chosen], answers, items[rivals], differences)
+    return Comparisons(users[any_row], weights, items[chosen], answers, items[rivals], differences)
 
 
 def _offers(table: Table) -> np.ndarray:
@@ -228,7 +239,7 @@ def _available(table: Table, notes: list[str]) -> Table:
     available = read_flags(table, "available", f". {leave_out('available')}")
     chosen = table.text("chosen").mask(~available & (table.text("chosen") == ""), "0")
     taken = read_flags(dataclasses.replace(table, cells=chosen.to_frame("chosen")), "chosen")
-    table.refuse("item", pd.Series(taken & ~available, table.cells.index), "is chosen, but not available")
+    table.refuse("item", taken & ~available, "is chosen, but not available")
     if not available.any():
         raise InputError(f"{table.source} has no available item.")
     notes.append(
@@ -271,13 +282,14 @@ def read_answers(
 ) -> Answers:
     """What was assumed or set aside is added to `notes`."""
     further = {f"feature {name!r}": (name,) for name in features}
-    table = read_table(*named(log, "log"), *with_own_names({}, _COLUMNS, columns, further), hint=NAME_YOURS)
+    wanted = tables.with_own_names({}, _COLUMNS, columns, further)
+    table = tables.read_table(*tables.named(log, "log"), *wanted, hint=NAME_YOURS)
     notes += table.notes
     layout = next((parts for parts in _LAYOUTS if {*parts[0], *parts[1]} <= set(table.cells)), None)
     if layout is None:
         raise InputError(
-            f"{table.source} needs the columns winner and loser; or first, second and winner; or offer, item "
-            f"and chosen. It has {table.unused(())[:300]}. {NAME_YOURS}"
+            f"{table.source} needs the columns winner and loser; or first, second and winner or result; or "
+            f"offer, item and chosen. It has {table.unused(())[:300]}. {NAME_YOURS}"
         )
     if table.cells.empty:
         raise InputError(f"{table.source} has no rows below its header.")
@@ -285,15 +297,17 @@ def read_answers(
     is_duel = len(shown) == 2
     if is_duel and outside_option:
         raise InputError(f"{table.source} holds duels, which have no outside option.")
-    own = own_names(columns)
+    given = tables.own_names(columns)
     flags, weighing = (
-        [column for column in kind if column in table.cells and (column in own or _is_meant(table, column))]
+        [column for column in kind if column in table.cells and (column in given or _is_meant(table, column))]
         for kind in (optional, _WEIGHTS)
     )
     if "available" in flags:
         table = _available(table, notes)
     if not is_duel:
-        weighing = [column for column in weighing if _is_of_whole_offers(table, column, column in own, notes)]
+        weighing = [
+            column for column in weighing if _is_of_whole_offers(table, column, column in given, notes)
+        ]
     used = [*needed, *shown, *flags, *weighing, *further]
     used += ["user"] * ("user" in table.cells)
     _note_unused(table, used, notes)
@@ -304,12 +318,15 @@ def read_answers(
         users, user_ids = coded(table.ids("user"))
     if vectors is None:
         codes, item_ids = coded(pd.concat([table.ids(column) for column in shown]))
-        note_lookalikes(table.source, "items", item_ids, notes)
+        tables.note_lookalikes(table.source, "items", item_ids, notes)
     else:
         codes, item_ids = np.concatenate([vectors.rows_of(table, column) for column in shown]), None
-    weights = _weights(table, weighing, notes)
+    weights, values = _weights(table, weighing, notes), read_numbers(table, list(further))
+    means, variances = moments(values, weights)
     if is_duel:
-        contests = _duels(table, users, codes.reshape(2, -1), list(further), weights, notes)
+        comparisons = _duels(table, users, codes.reshape(2, -1), values, weights, notes)
+        means, variances = 0 * means, (means**2 + variances) / 2  # a difference has two options' variance
     else:
-        contests = _choices(table, users, codes, list(further), weights, outside_option, notes)
-    return Answers(table.source, contests, user_ids, item_ids, [table.heading(column) for column in further])
+        comparisons = _choices(table, users, codes, values, weights, outside_option, notes)
+    names = [str(table.heading(column)) for column in further]
+    return Answers(table.source, comparisons, user_ids, item_ids, names, (means, variances))

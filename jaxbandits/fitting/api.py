@@ -1,7 +1,6 @@
 """`fit_table`: preference vectors from a table of logged duels or choices."""
 
 import dataclasses
-import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -10,20 +9,23 @@ import pandas as pd
 
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError, SimulationError, unknown
-from jaxbandits.core.settings import yes_or_no
+from jaxbandits.core.settings import one_of, yes_or_no
 from jaxbandits.core.validation import numbers, require
 from jaxbandits.data.revenues import REVENUE_COLUMNS
+from jaxbandits.data.scaling import SCALINGS
 from jaxbandits.fitting.answers import OUTSIDE, Answers, read_answers
 from jaxbandits.fitting.design import Design, design_of
 from jaxbandits.fitting.identification import Identification, identify
 from jaxbandits.fitting.logit import Optimum, maximize
 from jaxbandits.fitting.uncertainty import check_terms, standard_errors
-from jaxbandits.io.tables import Source, named
+from jaxbandits.io.tables import Source, named, plain_id
 from jaxbandits.io.vectors import Vectors, read_vectors
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class LogFit:
+    """A fitted log. Its tables are in the units of the log's own features."""
+
     design: Design
     ridge: float
     optimum: Optimum
@@ -31,11 +33,12 @@ class LogFit:
 
     @property
     def log_likelihood(self) -> float:
-        return -float(self.optimum.expansion.losses.sum())
+        return -float(self.optimum.likelihood.losses.sum())
 
     def terms(self) -> pd.DataFrame:
         """A row for each term of each user. A group of items whose level is free has the mean 0."""
-        design, theta, groups = self.design, self.optimum.theta, self.known.references
+        design, groups = self.design, self.known.references
+        theta = design.in_given_units(self.optimum.theta)
         levels = pd.Series(theta).groupby(groups).transform("mean").where(groups != OUTSIDE, 0)
         columns = {"user": design.user_ids[design.users], "term": design.names[design.terms]}
         return pd.DataFrame(columns | {"estimate": theta - levels})
@@ -47,11 +50,14 @@ class LogFit:
         return pd.DataFrame(thetas, design.user_ids.rename("user"), design.names, copy=False)
 
     def estimates(self) -> pd.DataFrame:
-        (theta, _, at), references = self.optimum, self.known.references
+        design, at, references = self.design, self.optimum.likelihood, self.known.references
+        theta = design.in_given_units(self.optimum.theta)
         return self.terms().assign(
             estimate=theta - np.where(references == OUTSIDE, 0, theta[references]),
-            se=standard_errors(self.design, at, self.ridge, self.known),
-            log_likelihood=-at.losses[self.design.users],
+            se=standard_errors(design, at, self.ridge, self.known),
+            log_likelihood=-at.losses[design.users],
+            center=design.scaling.centers[design.terms],
+            scale=design.scaling.scales[design.terms],
         )
 
 
@@ -68,7 +74,9 @@ def _term_names(answers: Answers, vectors: Vectors | None) -> pd.Index:
         features = [*(vectors.names or range(vectors.values.shape[1])), *features]
     if len(features) not in range(vectors is not None, limits.DIMENSION + 1):
         source = answers.source if vectors is None else vectors.source
-        raise InputError(f"{source} has {len(features)} features, but must have 1 to {limits.DIMENSION}.")
+        raise InputError(
+            f"{source} has {len(features)} columns of numbers, but must have 1 to {limits.DIMENSION}."
+        )
     items = [] if answers.item_ids is None else answers.item_ids.tolist()
     if len(items) > limits.VECTORS:
         raise InputError(f"{answers.source} has {len(items):,} items; the limit is {limits.VECTORS:,}.")
@@ -79,8 +87,8 @@ def _term_names(answers: Answers, vectors: Vectors | None) -> pd.Index:
 
 
 def _reference(given: object, answers: Answers) -> str:
-    name, contests = unicodedata.normalize("NFC", str(given).strip()), answers.contests
-    if answers.item_ids is None or OUTSIDE in contests.rivals or OUTSIDE in contests.chosen[contests.answers]:
+    name = plain_id(given)
+    if answers.item_ids is None or answers.has_outside_option:
         raise InputError(
             f"The reference {name!r} is not needed: an item table or an outside option fixes the zero."
         )
@@ -95,6 +103,7 @@ def fit_log(
     *,
     items: Source | None,
     regularization: float,
+    scaling: str,
     pooled: bool,
     columns: Mapping[str, str],
     features: Sequence[str],
@@ -103,9 +112,10 @@ def fit_log(
     wants_vectors: bool,
     wants_errors: bool,
 ) -> LogFit:
-    """`fit_table` before its choice of table. What is wanted is checked against the limits first."""
+    """Read and fit a log, as in `fit_table`. The tables that are wanted must fit the limits."""
     ridge = numbers("regularization", regularization)
     require("regularization", ridge, ridge >= 0, "it must be at least 0")
+    standardize = one_of(SCALINGS)("scaling", scaling) == "standard"
     has_outside = None if outside_option is None else yes_or_no("outside_option", outside_option)
     features = [features] if isinstance(features, str) else [str(name) for name in features]
     vectors = None if items is None else _item_vectors(items, notes)
@@ -114,7 +124,9 @@ def fit_log(
     if wants_vectors:
         size = 8 * len(answers.user_ids) * len(names)
         limits.check_bytes(size, "The table of users × terms", "Give --pooled, or ask only for --estimates.")
-    design = design_of(answers, vectors, names)
+    design = design_of(answers, vectors, names, standardize)
+    if not (is_finite := np.isfinite(design.scaling.scales)).all():
+        raise InputError(f"The feature {names[is_finite.argmin()]!r} is too large to be standardized.")
     if wants_errors:
         check_terms(design)
     known = identify(design, None if reference is None else _reference(reference, answers))
@@ -133,6 +145,7 @@ def fit_table(
     *,
     items: Source | None = None,
     regularization: float = 1.0,
+    scaling: str = "standard",
     pooled: bool = False,
     columns: Mapping[str, str] | None = None,
     features: Sequence[str] = (),
@@ -145,11 +158,13 @@ def fit_table(
     It warns of each guess, of what it left out, and of terms that the log does not identify.
 
     Args:
-        log: A table or its file. Duels have `winner` and `loser`, or `first`, `second` and `winner`. Choices
-            have a row for each item shown, with `offer`, `item`, `chosen` and perhaps `available`. Both may
-            have `user`, and `count` or `weight`.
+        log: A table or its file. Duels have `winner` and `loser`, or `first`, `second` and `winner` or
+            `result`. Choices have a row for each item shown, with `offer`, `item`, `chosen` and perhaps
+            `available`. Both may have `user`, and `count` or `weight`.
         items: A table of `item` and numeric features. Without it, each item has a strength of its own.
         regularization: The ridge λ. It may be 0.
+        scaling: With "standard" the ridge acts on standardized features, unless the given ones are of about
+            unit length. With "none" it always acts on those. θ is in the given units either way.
         pooled: Fit one vector for all users, as happens without a column `user`.
         columns: The log's own names for those columns, as in {"user": "customer"}. "" leaves one out.
         features: Columns of numbers in the log itself. In a duel, each is the first item's less the second's.
@@ -168,6 +183,7 @@ def fit_table(
         notes,
         items=items,
         regularization=regularization,
+        scaling=scaling,
         pooled=pooled,
         columns=columns or {},
         features=features,

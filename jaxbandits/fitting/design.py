@@ -6,8 +6,10 @@ import functools
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from jaxbandits.core.limits import check_bytes
+from jaxbandits.data.scaling import ColumnScaling, moments, standardizing
 from jaxbandits.fitting.answers import OUTSIDE, Answers
 from jaxbandits.io.vectors import Vectors
 
@@ -29,6 +31,8 @@ class Design:
     feature_count: int
     user_ids: pd.Index
     ends: np.ndarray  # [2, rivals], the columns of the rival and of the chosen item, or OUTSIDE; or [2, 0]
+    scaling: ColumnScaling  # of each of `names`
+    offsets: np.ndarray  # [names]: the weights in each term that together add 1 to every item's utility
 
     @property
     def is_item(self) -> np.ndarray:
@@ -36,9 +40,15 @@ class Design:
 
     @functools.cached_property
     def squares(self) -> scipy.sparse.csr_array:
-        return scipy.sparse.csr_array(
-            (self.matrix.data**2, self.matrix.indices, self.matrix.indptr), self.matrix.shape
-        )
+        matrix = self.matrix
+        return scipy.sparse.csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
+
+    @functools.cached_property
+    def band_order(self) -> np.ndarray:
+        """An order of the columns in which items that meet are close."""
+        pairs, columns = self.ends[:, (self.ends != OUTSIDE).all(0)], len(self.users)
+        graph = scipy.sparse.csr_array((np.ones(pairs.shape[1], bool), pairs), (columns, columns))
+        return reverse_cuthill_mckee(graph)
 
     @functools.cached_property
     def is_duels(self) -> bool:
@@ -49,18 +59,47 @@ class Design:
         """The sums [users] of values [columns]."""
         return np.bincount(self.users, values, len(self.user_ids))
 
+    def in_given_units(self, theta: np.ndarray) -> np.ndarray:
+        """The θ [columns] that gives the log's own features the same utilities."""
+        theta = theta / self.scaling.scales[self.terms]
+        shifts = self.by_user(theta * self.scaling.centers[self.terms])
+        return theta - shifts[self.users] * self.offsets[self.terms]
+
     def by_answer(self, values: np.ndarray) -> np.ndarray:
         """The sums [answers] of values [rivals]."""
         return np.bincount(self.answers, values, len(self.weights))
 
 
-def design_of(answers: Answers, vectors: Vectors | None, names: pd.Index) -> Design:
-    """With an item table its features come first. Without one, each item has a constant."""
-    contests, user_count = answers.contests, len(answers.user_ids)
-    users, items = (
-        contests.users[contests.answers],
-        np.stack([contests.rivals, contests.chosen[contests.answers]]),
-    )
+def _scaling(answers: Answers, vectors: Vectors | None, terms: int) -> tuple[ColumnScaling, np.ndarray]:
+    """The terms' standardization and `offsets`. It changes what the ridge acts on, but not the model.
+
+    A feature's center matters only against an outside option. It is then taken out only if the items'
+    strengths, or a constant feature, can make up for it.
+    """
+    means, variances = answers.feature_moments
+    if vectors is not None:
+        means, variances = np.hstack([moments(vectors.values), answers.feature_moments])
+    scales, offsets = standardizing(means, variances).scales, np.zeros(terms)
+    constants = np.flatnonzero((variances == 0) & (means != 0))
+    scales[constants] = abs(means[constants])
+    if answers.has_outside_option and vectors is None:
+        offsets[len(means) :] = 1
+    elif answers.has_outside_option:
+        offsets[constants[:1]] = 1 / means[constants[:1]]
+    centers, items = means * (variances > 0) * offsets.any(), (0, terms - len(means))
+    return ColumnScaling(np.pad(centers, items), np.pad(scales, items, constant_values=1)), offsets
+
+
+def _suits_ridge(scaling: ColumnScaling) -> bool:
+    """Whether the features are close to standard as they are, as embeddings of unit length are."""
+    return bool((abs(np.log2(scaling.scales)) <= 1).all() and (abs(scaling.centers) <= 1).all())
+
+
+def design_of(answers: Answers, vectors: Vectors | None, names: pd.Index, standardize: bool) -> Design:
+    """With an item table its features come first. Without one, each item has a strength."""
+    comparisons, user_count = answers.comparisons, len(answers.user_ids)
+    users = comparisons.users[comparisons.answers]
+    items = np.stack([comparisons.rivals, comparisons.chosen[comparisons.answers]])
     features = len(names) - (0 if answers.item_ids is None else len(answers.item_ids))
     check_bytes(8 * max(len(users), user_count) * features, "The features", "Use fewer rows or features.")
     feature_keys = (len(names) * np.arange(user_count)[:, None] + np.arange(features)).ravel()
@@ -70,15 +109,20 @@ def design_of(answers: Answers, vectors: Vectors | None, names: pd.Index) -> Des
         columns, keys = pd.factorize(np.append(feature_keys, item_keys), sort=True)
         ends[is_item] = columns[len(feature_keys) :]
         # The outside option, and an item against itself, leave a zero in a column of the same user.
-        signs, places = (
-            (is_item & (ends[0] != ends[1])).T * [1.0, -1.0],
-            np.where(is_item, ends, ends[::-1]).T,
-        )
-        values = np.hstack([contests.differences, signs])
+        signs = (is_item & (ends[0] != ends[1])).T * [1.0, -1.0]
+        places = np.where(is_item, ends, ends[::-1]).T
+        values = np.hstack([comparisons.differences, signs])
     else:
         ends, places, keys = np.zeros((2, 0), np.int32), np.zeros((len(users), 0), np.int32), feature_keys
         table = np.pad(vectors.values, ((0, 1), (0, 0)))  # the last row is the outside option's
-        values = np.hstack([table[items[0]] - table[items[1]], contests.differences])
+        values = np.hstack([table[items[0]] - table[items[1]], comparisons.differences])
+    scaling, offsets = _scaling(answers, vectors, len(names))
+    if standardize and not _suits_ridge(scaling):
+        values[items[1] == OUTSIDE, :features] -= scaling.centers[:features]
+        values[items[0] == OUTSIDE, :features] += scaling.centers[:features]
+        values[:, :features] /= scaling.scales[:features]
+    else:
+        scaling = ColumnScaling(np.zeros(len(names)), np.ones(len(names)))
     index: type = np.int32 if max(values.size, len(keys)) < 2**31 else np.int64
     starts: np.ndarray = np.searchsorted(keys, len(names) * np.arange(user_count)).astype(index)
     places = np.hstack([starts[users, None] + np.arange(features, dtype=index), places])
@@ -87,13 +131,15 @@ def design_of(answers: Answers, vectors: Vectors | None, names: pd.Index) -> Des
     column_users, terms = np.divmod(keys, len(names))
     return Design(
         matrix=matrix,
-        answers=contests.answers,
-        weights=contests.weights,
-        answer_users=contests.users,
+        answers=comparisons.answers,
+        weights=comparisons.weights,
+        answer_users=comparisons.users,
         users=column_users,
         terms=terms,
         names=names,
         feature_count=features,
         user_ids=answers.user_ids,
         ends=ends,
+        scaling=scaling,
+        offsets=offsets,
     )

@@ -94,7 +94,7 @@ def _meetings(design: Design, reference: str | None) -> tuple[np.ndarray, list[s
 
 def _flat_columns(design: Design, references: np.ndarray) -> np.ndarray:
     """What the Hessian's inverse does not bring back of a random direction lies in its null space."""
-    at = logit.expand(design, np.zeros(len(design.users)))
+    at = logit.likelihood_at(design, np.zeros(len(design.users)))
     units = np.sqrt(design.squares.T @ at.masses)
     units = np.where(units > 0, units, 1)
     direction = np.random.default_rng(0).normal(size=len(units)) / units

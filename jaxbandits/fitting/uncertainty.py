@@ -7,7 +7,7 @@ from jaxbandits.core.errors import InputError
 from jaxbandits.fitting.answers import OUTSIDE
 from jaxbandits.fitting.design import Design
 from jaxbandits.fitting.identification import Identification
-from jaxbandits.fitting.logit import DAMPING, Expansion
+from jaxbandits.fitting.logit import DAMPING, Likelihood
 
 MOST_TERMS = 4000  # of one user; the inverse is dense
 _ENTRIES_AT_ONCE = 2**22
@@ -21,8 +21,10 @@ def check_terms(design: Design) -> None:
         )
 
 
-def _variances(hessians: np.ndarray, columns: np.ndarray, references: np.ndarray, ridge: float) -> np.ndarray:
-    """Of each term less its reference, [users, terms]."""
+def _variances(
+    design: Design, hessians: np.ndarray, columns: np.ndarray, references: np.ndarray, ridge: float
+) -> np.ndarray:
+    """The variance [users, terms] of each term less its reference, in the units of the log's features."""
     diagonal = np.arange(columns.shape[1])
     # With a group's level integrated out, the ridge acts on the items' distances from their mean.
     together = (references[:, :, None] == references[:, None]) & (references != OUTSIDE)[:, None]
@@ -33,11 +35,17 @@ def _variances(hessians: np.ndarray, columns: np.ndarray, references: np.ndarray
     scales = moves / np.sqrt(np.where(moves, curvatures, 1))
     hessians *= scales[:, :, None] * scales[:, None]
     hessians[:, diagonal, diagonal] = 1 + DAMPING
-    return np.linalg.inv(hessians)[:, diagonal, diagonal] * scales**2
+    inverses, terms = np.linalg.inv(hessians), design.terms[columns]
+    # As in `Design.in_given_units`, a term becomes scale·θ − offset·(centers·θ).
+    scales, offsets = scales / design.scaling.scales[terms], design.offsets[terms]
+    centers = scales * design.scaling.centers[terms]
+    shared = (inverses @ centers[..., None])[..., 0]
+    of_shift = (centers * shared).sum(1, keepdims=True)
+    return scales**2 * inverses[:, diagonal, diagonal] - 2 * scales * offsets * shared + offsets**2 * of_shift
 
 
-def standard_errors(design: Design, at: Expansion, ridge: float, known: Identification) -> np.ndarray:
-    """[columns]. A reference's is 0, and that of a term which nothing determines is infinite."""
+def standard_errors(design: Design, at: Likelihood, ridge: float, known: Identification) -> np.ndarray:
+    """Each column's standard error. A reference's is 0, and that of an undetermined term is infinite."""
     rivals = np.arange(len(design.answers))
     roots = at.chances * np.sqrt(design.weights[design.answers])
     means = (scipy.sparse.csr_array((roots, (design.answers, rivals))) @ design.matrix).tocsc()
@@ -52,5 +60,5 @@ def standard_errors(design: Design, at: Expansion, ridge: float, known: Identifi
             entries = (x.T @ x - mean.T @ mean).tocoo()
             hessians = np.zeros((len(columns), size, size))
             hessians[entries.row // size, entries.row % size, entries.col % size] = entries.data
-            variances[columns] = _variances(hessians, columns, known.references[columns], ridge)
+            variances[columns] = _variances(design, hessians, columns, known.references[columns], ridge)
     return np.sqrt(np.where(known.is_free & (ridge == 0), np.inf, variances))

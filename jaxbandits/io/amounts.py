@@ -1,12 +1,11 @@
 """Columns of numbers, such as prices, however they are spelt."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxbandits.io.tables import Table
+from jaxbandits.io.tables import Column, Table
 
 FEW_VALUES = 20
 """A column with no more distinct values than this holds categories, even if they are numbers."""
@@ -64,8 +63,12 @@ def looks_numeric(text: pd.Series) -> pd.Series:
     return bare_numbers(text).str.fullmatch(r"[-+]?[.,]?\d[-+\d.,; eE]*") | missing
 
 
-def read_numbers(table: Table, columns: Sequence[Any]) -> np.ndarray:
-    """Finite numbers [rows, columns]. All the columns have the same decimal mark."""
+def read_numbers(table: Table, columns: Sequence[Column], are_counts: bool = False) -> np.ndarray:
+    """The columns as finite numbers [rows, columns]. They all have the same decimal mark.
+
+    A mark that could also group thousands is refused. That is so for 1,250, and for 1.250 if these
+    `are_counts`, or if whole numbers beside it suggest so.
+    """
     values = np.empty((len(table.cells), len(columns)))
     spelt = {c: table.text(c) for c in columns if table.cells[c].dtype.kind not in "biuf"}
     # The usual case, in a fifth of the time: plain numbers, one of which shows that the point is decimal.
@@ -91,7 +94,9 @@ def read_numbers(table: Table, columns: Sequence[Any]) -> np.ndarray:
     for place, column in enumerate(columns):
         if column in spelt:
             text = spelt[column]
-            if could_group and (not has_points or some(r"^[-+]?\d{3}$")):
+            # Whoever writes 1.250 for one and a quarter also writes 50.000, and not 50.
+            is_mixed = could_group and all(text.str.contains(x).any() for x in (r"\.\d\d0$", r"^[1-9]\d*$"))
+            if could_group and (are_counts or is_mixed or not has_points or some(r"^[-+]?\d{3}$")):
                 cause = "could have a decimal or a thousands mark. Save it without the latter"
                 table.refuse(column, text.str.contains(point), cause)
             if thousands:
@@ -106,9 +111,7 @@ def read_numbers(table: Table, columns: Sequence[Any]) -> np.ndarray:
             values[:, place] = text.str.lstrip("+").astype("float64[pyarrow]")
         else:
             values[:, place] = table.cells[column].to_numpy(float, na_value=np.nan)
-        table.refuse(
-            column, pd.Series(~np.isfinite(values[:, place]), table.cells.index), "is not a finite number"
-        )
+        table.refuse(column, ~np.isfinite(values[:, place]), "is not a finite number")
     return values
 
 

@@ -4,9 +4,11 @@ import csv
 import dataclasses
 import io
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,20 +17,25 @@ from jaxbandits.core.errors import InputError, unknown
 from jaxbandits.io.files import load
 
 Source: TypeAlias = str | Path | pd.DataFrame
-Spellings: TypeAlias = Mapping[str, Sequence[str]]
+Spellings: TypeAlias = Mapping[str, Sequence[str]]  # the headings under which each column is found
+Column: TypeAlias = str | int  # a name, or a number in a table without a header
 
 NAME_YOURS = "Name yours with --column, as in user=customer, or user=1 in a file without a header."
 
 _TITLE_LINES = 50
 _LINE_END = r"\r\n|\r|\n"
+_NUMBER_CELL = r"([A-Z]{3})?\W*\d[-+\d.,'\seE]*([A-Z]{3}|[$€£¥])?"
+_OTHER_SPACES, _INVISIBLE = "[\u00a0\u2000-\u200a\u202f\u205f\u3000]", "[\u00ad\u200b\u2060\ufeff]"
+_LOOSE_ACCENTS = "[\u0300-\u036f\u1100-\u11ff\u3099\u309a]"  # as macOS stores them
+_VOWPAL_WABBIT = re.compile(r"(\w+:[-+\d.e]+:(0?\.\d+|1(\.0*)?) *)+('\S* *)?\|")
 # TSV often has no quoting at all. It has, if each opening quote closes its cell, and not in a later row.
 _QUOTED_TSV = re.compile(
     r"""(?:(?: *"(?:[^"\t]++|"")*+" *| *"(?:[^"\r\n]++|"")*+" *|(?! *")[^\t\r\n]*+)(?:[\t\r\n]|\Z))*+"""
 )
 
 
-def named(given: Source, otherwise: str) -> tuple[Any, str]:
-    """A path or a DataFrame, and what messages call it."""
+def named(given: Source, otherwise: str) -> tuple[Path | pd.DataFrame, str]:
+    """The path or DataFrame, and what messages call it. A DataFrame is called `otherwise`."""
     if isinstance(given, pd.DataFrame):
         return given, otherwise
     if not isinstance(given, str | Path):
@@ -46,6 +53,11 @@ def plain_name(name: object) -> str:
     return re.sub(r"[\W_]", "", untyped(name).casefold())
 
 
+def plain_id(name: object) -> str:
+    """An id that a user typed, in the form that `Table.text` gives the same id in a file."""
+    return unicodedata.normalize("NFC", re.sub(_OTHER_SPACES, " ", re.sub(_INVISIBLE, "", str(name))).strip())
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     """Cells as stripped text, or as the numbers and dates of a typed source. The index numbers the rows."""
@@ -56,8 +68,8 @@ class Table:
     headings: Mapping[str, str] = dataclasses.field(default_factory=dict)  # the source's name for each column
     notes: Sequence[str] = ()  # what the reader set aside or assumed
 
-    def heading(self, column: Any) -> Any:
-        return self.headings.get(column, column)
+    def heading(self, column: Column) -> Column:
+        return self.headings.get(str(column), column)
 
     def where(self, kept: pd.Series | np.ndarray) -> "Table":
         return dataclasses.replace(self, cells=self.cells[kept])
@@ -66,19 +78,22 @@ class Table:
         """The other columns, listed for a note."""
         return ", ".join(repr(self.heading(column)) for column in self.cells if column not in used)
 
-    def refuse(self, column: Any, bad: pd.Series, cause: str) -> None:
+    def refuse(self, column: Column, bad: pd.Series | np.ndarray, cause: str) -> None:
+        """Raise an InputError that quotes the first cell where `bad` holds. An array has one for each row."""
         if bad.any():
-            row = bad.idxmax()
+            row = bad.idxmax() if isinstance(bad, pd.Series) else self.cells.index[bad.argmax()]
             place = f"{self.source}, {self.row_word} {row}, column {self.heading(column)!r}"
             raise InputError(f"{place}: {str(self.cells.at[row, column])[:200]!r} {cause}.")
 
-    def text(self, column: Any) -> pd.Series:
-        """Ids stay text: 007, 7 and NA differ. A missing value is empty."""
-        text = self.cells[column].convert_dtypes().astype("string").fillna("").str.strip()
-        has_loose_accents = text.str.contains("[\u0300-\u036f\u1100-\u11ff\u3099\u309a]").any()
-        return text.str.normalize("NFC") if has_loose_accents else text  # as macOS stores them
+    def text(self, column: Column) -> pd.Series:
+        """The column as text, so that 007, 7 and NA differ. Cells that only look alike are made equal."""
+        text = self.cells[column].convert_dtypes().astype("string").fillna("")
+        if text.str.contains(f"{_OTHER_SPACES}|{_INVISIBLE}|{_LOOSE_ACCENTS}").any():
+            return text.map({cell: plain_id(cell) for cell in text.unique()}).astype("string")
+        return text.str.strip()
 
-    def ids(self, column: Any) -> pd.Series:
+    def ids(self, column: Column) -> pd.Series:
+        """The column as text, of which no cell may be empty."""
         self.refuse(column, (values := self.text(column)) == "", "is empty")
         return values
 
@@ -97,7 +112,7 @@ def coded(ids: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 def note_lookalikes(source: str, what: str, ids: pd.Index | pd.Series | np.ndarray, notes: list[str]) -> None:
     distinct = pd.Index(ids).unique()
-    plain = distinct.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    plain = distinct.str.normalize("NFKC").str.casefold().str.rstrip(".").str.replace(" +", " ", regex=True)
     if (is_repeat := plain.duplicated()).any():
         one, other = distinct[plain == plain[is_repeat.argmax()]][:2]
         notes.append(f"{source}: ids that are spelt almost alike, as {one!r} and {other!r}, are two {what}.")
@@ -136,19 +151,30 @@ def _split(
     return cells[(cells != "").any(axis=1)]
 
 
-def read_grid(given: Path | pd.DataFrame, source: str, separators: str = "\t;|, ") -> Table:
-    """A table whose header, if it has one, is not known beforehand. That of a text file stays a row.
+def _separator(lines: Sequence[str], separators: str) -> str:
+    """Of the separators that most lines hold, the first that sets numbers apart in rows of one length.
 
-    The separator is the first of `separators` that most lines with a digit hold.
+    A text cell may hold another of them, as "drama|war" does.
     """
+
+    def fitness(mark: str) -> tuple[bool, bool]:
+        rows = [next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True)) for line in lines]
+        with_number = sum(any(re.fullmatch(_NUMBER_CELL, cell) for cell in row) for row in rows)
+        return 2 * with_number > len(rows), max(Counter(map(len, rows)).values()) > 0.9 * len(rows)
+
+    common = [mark for mark in separators if 2 * sum(mark in line for line in lines) > len(lines)]
+    return max([mark for mark in common if mark != " "] or common, key=fitness, default=separators[0])
+
+
+def read_grid(given: Path | pd.DataFrame, source: str, separators: str = "\t;|, ") -> Table:
+    """A table of numbers whose header is not known beforehand. In a text file, a header stays a row."""
     notes: list[str] = []
     if not isinstance(text := load(given, source, notes), str):
         return Table(text, source, "row")
     lines = [line.strip() for line in text[:1_000_000].splitlines()[:1000]]
     if not (numeric := [line for line in lines if any(map(str.isdigit, line))]):
         raise InputError(f"{source} holds no numbers.")
-    common = (mark for mark in separators if 2 * sum(mark in line for line in numeric) > len(numeric))
-    separator = next(common, separators[0])
+    separator = _separator(numeric, separators)
     width = max(line.count(separator) for line in lines) + 3  # stripping may have taken one at each end
     return Table(_split(text, source, separator, 0, width, notes), source, notes=notes)
 
@@ -185,6 +211,11 @@ def _is_header(line: Sequence[str], is_first: bool, wanted: Spellings) -> bool:
 def _parse_text(text: str, source: str, wanted: Spellings, notes: list[str]) -> pd.DataFrame:
     """The header is the first line, under any separator, that names most of the wanted columns."""
     top = [line[:100_000] for line in re.split(_LINE_END, text[:1_000_000])[:_TITLE_LINES]]
+    if any(map(_VOWPAL_WABBIT.match, top)):
+        raise InputError(
+            f"{source} is in Vowpal Wabbit's text format, which is not read. For `evaluate`, save its labels "
+            "action:cost:probability as the columns item, cost and propensity of a table."
+        )
     readings = [
         (place, mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True)))
         for mark in "\t;,| "
@@ -271,6 +302,25 @@ def read_table(
 def lacking(source: str, column: str, header: Collection[str], hint: str) -> InputError:
     has = ", ".join(map(repr, list(header)[:20]))[:300]
     return InputError(f"{source} has no column {column!r}; its header has {has}. {hint}".strip())
+
+
+def read_items(items: Source, column: str, notes: list[str]) -> Table:
+    """An item table, with a row for each item. `column` is the user's name for the ids, or empty.
+
+    The columns are sorted by name, so that features do not depend on their order in the file.
+    """
+    given, spellings = [column] * bool(column), ["item", "item_id", "id"]
+    # A number is the column's place in the log, which says nothing of this table.
+    spellings = [*spellings, *given] if is_column_number(column) else [*given, *spellings]
+    table = read_table(
+        *named(items, "items"), {"item": spellings}, hint="Name yours with --column item=NAME."
+    )
+    notes += table.notes
+    if table.cells.empty:
+        raise InputError(f"{table.source} has a header and no items.")
+    table = table.where(~pd.DataFrame({name: table.text(name) for name in table.cells}).duplicated())
+    table.refuse("item", table.ids("item").duplicated(), "is listed again, with other attributes")
+    return dataclasses.replace(table, cells=table.cells[sorted(table.cells, key=plain_name)])
 
 
 def leave_out(column: str) -> str:

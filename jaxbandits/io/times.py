@@ -16,7 +16,6 @@ _FORMATS = ("ISO8601", "%a %b %d %Y %H:%M:%S %z", "%d/%b/%Y %H:%M:%S %z", "mixed
 _TIDYING = {
     r"^\[(.*)\]$": r"\1",
     "−": "-",
-    "[\u00a0\u202f]": " ",
     r"(/[A-Za-z]{3}/\d{4}):": r"\1 ",
     # The parser would read GMT+0100 as POSIX does, an hour behind.
     r"(?i)\(?(?:GMT|UTC?) ?([-+]\d[\d:]*)\)?": r"\1",

@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from jaxbandits.core.errors import InputError
 from jaxbandits.core.validation import numbers
 from jaxbandits.io.amounts import looks_numeric, read_numbers
 from jaxbandits.io.files import read_bytes
-from jaxbandits.io.tables import Table, id_order, plain_name, read_grid, untyped
+from jaxbandits.io.tables import Column, Table, id_order, plain_name, read_grid, untyped
 
 ARRAY_SUFFIXES = (".npy", ".csv", ".tsv", ".parquet")
 ITEM_SPELLINGS = ("item", "item_id", "arm", "arm_id", "product", "product_id", "sku", "movie_id")
@@ -129,7 +128,7 @@ def _list_column(table: Table) -> int | None:
     return places[0] if places else None
 
 
-def _stacked(table: Table, column: Any) -> np.ndarray:
+def _stacked(table: Table, column: Column) -> np.ndarray:
     cells = table.cells[column]
     lengths = cells.map(lambda cell: len(cell) if is_list_like(cell) else 0)
     if (is_uneven := lengths != (usual := lengths[lengths > 0].mode()[0])).any():
@@ -142,13 +141,11 @@ def _stacked(table: Table, column: Any) -> np.ndarray:
         values = np.array(cells.tolist(), float).reshape(len(cells), usual)
     except (TypeError, ValueError) as error:
         raise InputError(f"{table.source}, column {column!r} must hold lists of numbers: {error}.") from error
-    table.refuse(
-        column, pd.Series(~np.isfinite(values).all(1), cells.index), "has a number that is not finite"
-    )
+    table.refuse(column, ~np.isfinite(values).all(1), "has a number that is not finite")
     return values
 
 
-def in_id_order(vectors: Vectors, table: Table, column: Any) -> Vectors:
+def in_id_order(vectors: Vectors, table: Table, column: Column) -> Vectors:
     """The vectors, one for each row of the table, sorted by its ids."""
     text = table.ids(column)
     table.refuse(column, text.duplicated(), "is listed twice")
@@ -166,7 +163,7 @@ def _from_table(
     header, cells = [str(name) for name in grid.cells], grid.cells
     if grid.row_word == "line":
         header, cells = _split_header(grid)  # type: ignore[assignment]
-    labels: list[Any] = list(range(1, cells.shape[1] + 1))
+    labels: list[Column] = list(range(1, cells.shape[1] + 1))
     if header and len(set(header)) == len(header):
         labels = list(header)
     table = dataclasses.replace(grid, cells=cells.set_axis(labels, axis=1))
@@ -187,7 +184,7 @@ def _from_table(
                 return place == lists
             text = table.text(labels[place]).iloc[:1000]
             is_index = place == 0 and re.fullmatch(_INDEX_HEADER, header[0].lower())
-            is_text = not looks_numeric(text).any() and (text != "").any()
+            is_text = 2 * looks_numeric(text).sum() < (text != "").sum()  # a title may be "1917"
             return not (is_index or is_text or plain[place] in never)
 
         wanted = next(([place] for name in only for place in places if plain[place] == name), None)

@@ -1,5 +1,6 @@
 """Writing results so that a crash or a full disk leaves no half-written file under a real name."""
 
+import importlib.metadata
 import io
 import itertools
 import json
@@ -9,11 +10,14 @@ import tempfile
 import uuid
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from jaxbandits.core.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 PARTIAL_SUFFIX = ".partial"
 _NO_GLYPH = r"(?s)^(Glyph .* missing from|Matplotlib currently does not support).*"
@@ -53,11 +57,15 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
     write_atomically(path, text.encode())
 
 
-def write_json(path: Path, content: Any) -> None:
+def library_versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in ("jaxbandits", "jax", "numpy")}
+
+
+def write_json(path: Path, content: object) -> None:
     write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
 
 
-def write_figure(figure: Any, *paths: Path) -> None:
+def write_figure(figure: "Figure", *paths: Path) -> None:
     with warnings.catch_warnings(record=True, action="always") as caught:
         for path in paths:
             content = io.BytesIO()

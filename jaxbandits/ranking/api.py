@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import importlib.metadata
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +18,7 @@ from jaxbandits.data.synthetic_log import synthetic_log
 from jaxbandits.execution.executor import core_count
 from jaxbandits.io.progress import progress_bar
 from jaxbandits.io.tables import Source
-from jaxbandits.io.writing import prepare_folder, write_csv, write_json
+from jaxbandits.io.writing import library_versions, prepare_folder, write_csv, write_json
 from jaxbandits.ranking.baselines import BASELINES
 from jaxbandits.ranking.experiment import Experiment, Outcome, Protocol, Trial, needs_users
 from jaxbandits.ranking.metrics import summarize
@@ -141,7 +140,7 @@ def _collect(log: ClickLog, trials: list[Trial], outcomes: Any, swept: list[str]
             "swept": swept,
             "trials": described,
             "notes": notes,
-            "versions": {name: importlib.metadata.version(name) for name in ("jaxbandits", "jax", "numpy")},
+            "versions": library_versions(),
         },
     )
 

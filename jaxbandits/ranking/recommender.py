@@ -3,7 +3,6 @@
 import dataclasses
 import io
 import json
-import unicodedata
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ import scipy.sparse
 
 from jaxbandits.core.errors import InputError
 from jaxbandits.data.logs import NOBODY
+from jaxbandits.io.tables import plain_id
 from jaxbandits.io.writing import write_atomically
 
 MODEL_FORMAT = 2  # format 1 lacks what each user has seen
@@ -85,7 +85,7 @@ class Recommender:
             raise InputError(f"count must be at least 1, but is {count!r}.")
         codes = []
         for what, known, given in (("user", self.users, user), ("item", self.items, after)):
-            name = unicodedata.normalize("NFC", str(given))
+            name = str(given) if str(given) in known else plain_id(given)
             if given is not None and name not in known:
                 raise InputError(f"The model was not trained on the {what} {name!r}. Leave out a new {what}.")
             codes.append(np.array([UNKNOWN if given is None else known.get_loc(name)]))

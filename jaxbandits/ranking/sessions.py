@@ -1,7 +1,6 @@
 """From a log's events to sessions, and from sessions to training and test clicks."""
 
 import dataclasses
-import unicodedata
 from typing import Annotated
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.settings import FRACTION, POSITIVE, Setting, one_of, real, whole
 from jaxbandits.data.logs import NOBODY, ClickLog
+from jaxbandits.io.tables import plain_id
 
 FIRST = -1
 """The previous item of a session's first event."""
@@ -106,7 +106,7 @@ def _in_sessions(rows: pd.DataFrame, session_gap: float) -> Sessions:
 
 
 def _user_id(_: str, value: object) -> str:
-    return unicodedata.normalize("NFC", str(value).strip())
+    return plain_id(value)
 
 
 def find_sessions(

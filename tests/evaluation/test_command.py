@@ -35,7 +35,7 @@ def test_the_command_writes_what_python_returns(command):
     )
     columns = ["threshold", "estimator", "value", "value_se", "rows", "effective_rows"]
     pd.testing.assert_frame_equal(saved[columns], own.summary[columns])
-    assert len(saved) == 12 and (manifest["format"], manifest["swept"]) == (1, ["threshold"])
+    assert len(saved) == 12 and (manifest["format"], manifest["swept"]) == (2, ["threshold"])
     assert (folder / "values.png").read_bytes().startswith(b"\x89PNG")
     assert command(f"{line} --set threshold=0,0.5")[0] == 0
     for other in ("rank --model popularity", "run duel-synthetic --horizon 5"):
@@ -56,6 +56,7 @@ def test_the_command_writes_what_python_returns(command):
         ("item,click\na,1\n", "", "--set logger=uniform"),
         ("item,propensity\na,1\n", "", "no column 'reward'"),
         (HEADER, "", "empty log"),
+        (HEADER + ROWS, "--column cost=x --column reward=click", "but not both"),
         (HEADER + ROWS, "--context y", "no column 'y'"),
         (HEADER + ROWS, "--context Click", "does not know the reward"),
         (HEADER + ROWS, "--items items.csv", "line 3, column 'item': 'b' is not in the item table"),
@@ -86,17 +87,27 @@ def test_a_log_as_a_spreadsheet_saves_it_reads_the_same(tmp_path):
     (tmp_path / "log.csv").write_text("Export\n\n" + saved.to_csv(sep=";", decimal=",", index=False) + ";;\n")
     clean, other = (read(source, context=["x", "device"]) for source in (log, tmp_path / "log.csv"))
     for field in ("items", "users", "contexts", "rewards", "propensities"):
-        np.testing.assert_array_equal(getattr(clean, field), getattr(other, field))
-    np.testing.assert_array_equal(clean.contexts, np.column_stack([log["x"], np.tile(np.eye(2), (30, 1))]))
+        np.testing.assert_allclose(getattr(clean, field), getattr(other, field), rtol=1e-12)
+    given = np.column_stack([log["x"], np.tile(np.eye(2), (30, 1))])
+    np.testing.assert_array_equal(read(log, context=["x", "device"], scaling="none").contexts, given)
+    given[:, 0] = (given[:, 0] - given[:, 0].mean()) / given[:, 0].std()
+    np.testing.assert_allclose(clean.contexts, np.column_stack([given, np.ones(60)]))
 
 
 def test_the_item_table_says_what_is_on_offer():
     log = pd.DataFrame({"item": ["10", "2", "7"], "reward": [1, 2, 3], "propensity": 0.25})
     items = pd.DataFrame({"id": ["10", "3", "2"], "tags": ["a|b", "b", ""], "price": [1.5, 2, 3]})
-    found = read(log, items, missing_items="keep")
+    found = read(log, items, missing_items="keep", scaling="none")
     assert found.item_ids.tolist() == ["2", "3", "7", "10"] and found.items.tolist() == [3, 0, 2]
     assert found.item_features.tolist() == [[3, 0, 0], [2, 0, 1], [0, 0, 0], [1.5, 1, 1]]
     assert any("such as '3', were never shown" in note for note in found.notes)
+    scaled, prices = read(log, items, missing_items="keep"), items["price"]
+    assert scaled.scaling["items"] == {
+        "price": pytest.approx({"center": 13 / 6, "scale": prices.std(ddof=0)})
+    }
+    standard = (np.array([3, 2, 13 / 6, 1.5]) - 13 / 6) / prices.std(ddof=0)
+    expected = np.column_stack([standard, found.item_features[:, 1:], np.ones(4)])
+    np.testing.assert_allclose(scaled.item_features, expected)
 
 
 def test_a_logger_that_is_declared_uniform_is_checked():

@@ -19,24 +19,28 @@ from jaxbandits.evaluation.reward_model import fit_reward_model
 from jaxbandits.evaluation.settings import LogSettings
 from tests.evaluation.logs import SIGN_VALUE, InTurn, Sign, by_estimator, clicks
 
+AS_GIVEN = LogSettings(scaling="none")
+
 
 def estimates_of_sign(log):
     """The estimators alone, with the choices of `Sign` worked out in NumPy."""
     model, chosen = fit_reward_model(log), np.where(log.contexts[:, 0] > 0, 3, 1)
-    weights, slopes = (chosen == log.items) / log.propensities, model.weights[model.stages, chosen]
-    modelled, candidates = slopes[:, 0] * log.contexts[:, 0] + slopes[:, 1], thinned_rows(log, 0)
+    weights, candidates = (chosen == log.items) / log.propensities, thinned_rows(log, 0)
+    advantages = (model.weights[model.stages, chosen] * model.inputs).sum(1) - model.predictions
     return {
         "replay": replayed(candidates[weights[candidates] > 0], log.rewards, log.propensities.min()),
         "ips": inverse_propensity(weights, log.rewards),
         "snips": self_normalized(weights, log.rewards),
-        "dr": doubly_robust(weights, log.rewards, modelled, model.predictions),
+        "dr": doubly_robust(weights, log.rewards, advantages, model.predictions),
     }
 
 
 def test_intervals_cover_the_truth_of_a_fixed_policy():
     """`evaluate` is shown to give these estimates on one log, and they are then made on many."""
-    first, logs, rows = read_bandit_log(clicks(2000), None, ["x"], {}, LogSettings()), 1000, []
-    whole = by_estimator(jaxbandits.evaluate(clicks(2000), context=["x"], policies=[Sign]))
+    first, logs, rows = read_bandit_log(clicks(2000), None, ["x"], {}, AS_GIVEN), 1000, []
+    whole = by_estimator(
+        jaxbandits.evaluate(clicks(2000), context=["x"], policies=[Sign], settings={"scaling": "none"})
+    )
     for name, estimate in estimates_of_sign(first).items():
         for column in ("value", "value_se", "difference", "difference_se", "rows"):
             assert whole.at[name, column] == pytest.approx(getattr(estimate, column), rel=1e-5)
@@ -85,7 +89,9 @@ def test_replay_of_a_learner_agrees_with_its_simulated_reward(name):
         )
         table = pd.DataFrame(truth.item_features, columns=list("klmn")).rename_axis("item")
         found = by_estimator(
-            jaxbandits.evaluate(log, items=table, context=["a", "b"], policies=[policy])
+            jaxbandits.evaluate(
+                log, items=table, context=["a", "b"], policies=[policy], settings={"scaling": "none"}
+            )
         ).loc["replay"]
         regrets.append(play(seed)[: found["rows"]].mean())
         gaps.append(found["value"] - (means.max(1).mean() - regrets[-1]))
@@ -96,6 +102,7 @@ def test_replay_of_a_learner_agrees_with_its_simulated_reward(name):
 
 def test_a_grid_of_linucb_is_scored_on_each_row_before_it_learns():
     log, settings = clicks(300), {"exploration": [0.3, 2.0], "ridge": [0.5, 4.0], "precision": "float64"}
+    settings["scaling"] = "none"
     log.loc[:4, "item"] = range(5)  # after these rows no scores tie, and they weigh nothing
     log.loc[:4, "click"], log["y"] = 0, np.random.default_rng(1).normal(size=300)
     summary = jaxbandits.evaluate(log, context=["x", "y"], policies="short", settings=settings).summary
@@ -148,7 +155,7 @@ def test_a_replay_learns_from_kept_rows_and_so_does_a_policy_with_notes(has_note
 
 def test_the_reward_model_sees_only_earlier_rows():
     def model(log):
-        return fit_reward_model(read_bandit_log(log, None, ["x"], {}, LogSettings()))
+        return fit_reward_model(read_bandit_log(log, None, ["x"], {}, AS_GIVEN))
 
     log = clicks(200)
     for row in (0, 1, 57, 58, 120):
@@ -156,7 +163,15 @@ def test_the_reward_model_sees_only_earlier_rows():
         np.testing.assert_array_equal(before.predictions[: row + 1], after.predictions[: row + 1])
         assert before.predictions[-1] != after.predictions[-1]
     weights = before.weights[before.stages, log["item"]]
-    np.testing.assert_allclose(weights[:, 0] * log["x"] + weights[:, 1], before.predictions, atol=1e-12)
+    x = (log["x"] - log["x"].mean()) / log["x"].std(ddof=0)
+    np.testing.assert_allclose(weights[:, 0] * x + weights[:, 1], before.predictions, atol=1e-12)
+
+
+def test_dr_is_its_textbook_formula():
+    weights, rewards, modelled, predictions = np.random.default_rng(0).exponential(size=(4, 50))
+    terms = pd.Series(modelled + weights * (rewards - predictions))
+    found = doubly_robust(weights, rewards, modelled - predictions, predictions)
+    assert (found.value, found.value_se) == pytest.approx((terms.mean(), terms.sem()))
 
 
 def test_dr_is_the_most_precise_where_the_context_explains_the_reward():
@@ -191,12 +206,12 @@ def test_estimators_keep_their_symmetries(seed, shift, scale):
     assert (itself.difference, itself.difference_se, itself.effective_rows) == (0, 0, 50)
 
 
-def test_doubts():
+def test_warnings():
     even, rewards = np.tile([0.0, 2.0], 500), np.ones(1000)
-    assert inverse_propensity(even, rewards).doubts == ()
-    assert inverse_propensity(even[:100], rewards[:100]).doubts == ("few effective rows",)
-    assert inverse_propensity(0.8 * even, rewards).doubts == ("mean weight far from 1",)
-    assert inverse_propensity(even, 1.0 * (np.arange(1000) < 10)).doubts == ("few rewarded rows",)
+    assert inverse_propensity(even, rewards).warnings == ()
+    assert inverse_propensity(even[:100], rewards[:100]).warnings == ("few effective rows",)
+    assert inverse_propensity(0.8 * even, rewards).warnings == ("mean weight far from 1",)
+    assert inverse_propensity(even, 1.0 * (np.arange(1000) < 10)).warnings == ("few rewarded rows",)
     assert np.isnan(self_normalized(0 * even, rewards).value)
     assert np.isnan(self_normalized(1.0 * (np.arange(1000) == 3), rewards).value_se)
 

@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from jaxbandits import InputError, SimulationError, fit_table
+from jaxbandits.fitting import logit
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -40,9 +41,11 @@ def dense_logit(options, chosen, weights, ridge):
 
 
 @settings(max_examples=20)
-@given(seed=st.integers(0, 2**32), outside=st.booleans(), ridge=st.sampled_from([0.1, 2.0]))
-def test_each_users_weighted_choices_match_a_dense_newton_fit(seed, outside, ridge):
-    rng, names, rows, expected = np.random.default_rng(seed), np.array(list("abcd")), [], {}
+@given(
+    seed=st.integers(0, 2**32), outside=st.booleans(), ridge=st.sampled_from([0.1, 2.0]), scaled=st.booleans()
+)
+def test_each_users_weighted_choices_match_a_dense_newton_fit(seed, outside, ridge, scaled):
+    rng, names, rows, answers = np.random.default_rng(seed), np.array(list("abcd")), [], {}
     for user, offers in (("u", 5), ("v", 9)):
         options, chosen, weights = [], [], rng.integers(1, 4, offers)
         for offer, weight in enumerate(weights):
@@ -52,19 +55,74 @@ def test_each_users_weighted_choices_match_a_dense_newton_fit(seed, outside, rid
             options.append(np.pad(np.column_stack([prices, np.eye(4)[shown]]), ((0, int(outside)), (0, 0))))
             for slot, item in enumerate(names[shown]):
                 rows.append((user, offer, item, slot == chosen[-1], prices[slot], weight))
-        expected[user] = dense_logit(options, chosen, weights, ridge)
+        answers[user] = options, chosen, weights
     log = pd.DataFrame(rows, columns=["user", "offer", "item", "chosen", "price", "count"])
     log = log.sample(frac=1, random_state=rng)
-    found = fit_table(log, features=["price"], outside_option=outside, regularization=ridge, estimates=True)
+    model = {"outside_option": outside, "regularization": ridge, "scaling": "standard" if scaled else "none"}
+    found = fit_table(log, features=["price"], estimates=True, **model)
 
+    prices, units = log["price"].repeat(log["count"]), np.eye(5)
+    if scaled:  # the ridge acts on the weight of (price − mean) / deviation
+        units[:, 0] = np.array([1, *[-prices.mean() * outside] * 4]) / prices.std(ddof=0)
     contrast = np.eye(5)
     contrast[1:, 1] -= not outside  # without an outside option, strengths are measured from a
-    for user, (theta, covariance, likelihood) in expected.items():
+    contrast = contrast @ units
+    for user, (options, chosen, weights) in answers.items():
+        theta, covariance, likelihood = dense_logit([x @ units for x in options], chosen, weights, ridge)
         own = found[found["user"] == user]
         assert own["term"].tolist() == ["price", *names]
         np.testing.assert_allclose(own["estimate"], contrast @ theta, atol=1e-6)
         np.testing.assert_allclose(own["se"] ** 2, np.diag(contrast @ covariance @ contrast.T), atol=1e-5)
         np.testing.assert_allclose(own["log_likelihood"], likelihood, atol=1e-5)
+
+
+@settings(max_examples=15)
+@given(seed=st.integers(0, 2**32), layout=st.sampled_from(["strengths", "table", "table and constant"]))
+def test_the_default_fit_gives_the_same_utilities_in_any_units(seed, layout):
+    rng = np.random.default_rng(seed)
+    log = pd.DataFrame({"offer": np.arange(180) // 3, "item": np.tile(list("abc"), 60)})
+    log["price"] = rng.normal(0, 30, 180)
+    outside = layout != "table"  # there a shift against the outside option would change the model
+    log["chosen"] = log.index % 3 == np.repeat(rng.integers(-outside, 3, 60), 3)
+    items = pd.DataFrame({"item": list("abc"), "year": rng.normal(size=3), "one": 1.0 * outside})
+
+    def fitted(log, items):
+        table = None if layout == "strengths" else items
+        found = fit_table(log, items=table, features=["price"], estimates=True).set_index("term")
+        rows = log.merge(items, "left").join(pd.get_dummies(log["item"], dtype=float))
+        utilities = (rows[found.index] @ found["estimate"]).to_numpy().reshape(60, 3)
+        return utilities - (0 if outside else utilities[:, :1]), found.at["price", "se"]
+
+    scales, shifts = 10.0 ** rng.choice([-3, 2, 5, 9], 3), rng.uniform(-1e4, 1e4, 2)
+    moved = items.assign(year=scales[1] * (items["year"] + shifts[1]), one=scales[2] * items["one"])
+    utilities, error = fitted(log.assign(price=scales[0] * (log["price"] + shifts[0])), moved)
+    plain, plain_error = fitted(log, items)
+    np.testing.assert_allclose(utilities, plain, atol=1e-6)
+    assert scales[0] * error == pytest.approx(plain_error) and np.ptp(plain) > 0
+
+
+@pytest.mark.parametrize("reach", [1, 3])
+def test_a_ladder_is_solved_in_a_number_of_products_that_does_not_grow(monkeypatch, reach):
+    hessian_at, products = logit.hessian_at, []
+
+    def counted(design, at):
+        product = hessian_at(design, at)
+        return lambda vector: products.append(len(vector)) or product(vector)
+
+    monkeypatch.setattr(logit, "hessian_at", counted)
+    for items in (700, 2100):
+        rng = np.random.default_rng(items)
+        ids, lower = rng.permutation(items), np.tile(np.arange(items - reach), reach)
+        upper, wins = (
+            lower + 1 + np.arange(len(lower)) // (items - reach),
+            rng.integers(1, 9, (2, len(lower))),
+        )
+        winners, losers = ids[np.append(lower, upper)], ids[np.append(upper, lower)]
+        log = pd.DataFrame({"winner": winners, "loser": losers, "count": wins.ravel()})
+        theta = fit_table(log, regularization=0).loc["all", list(map(str, range(items)))].to_numpy()
+        upsets = wins.ravel() / (1 + np.exp(theta[winners] - theta[losers]))
+        np.testing.assert_allclose(np.bincount(winners, upsets), np.bincount(losers, upsets), atol=1e-7)
+    assert products.count(2100) < 1.3 * products.count(700) < 700
 
 
 def test_thousands_of_strengths_are_a_stationary_point():
@@ -88,8 +146,12 @@ def test_thousands_of_strengths_are_a_stationary_point():
         {"Model A": list("xyxy"), "Model B": list("yxyx"), "winner": ["model_a", "model_b", "b", "tie"]},
         {"first": list("xyxy"), "second": list("yxyx"), "winner": ["1", "2", "2", "tie (bothbad)"]},
         {"first": list("xyx"), "second": list("yxy"), "winner": ["x", "y", "tie"], "count": [2, 1, 1]},
+        {"first": list("xyxy"), "second": list("yxyx"), "winner": ["1", "0", "0", "0,5"]},
+        {"Team 1": list("xyxy"), "Team 2": list("yxyx"), "Result": ["1", "0", "0", "½"]},
+        {"first": list("xy"), "second": list("yx"), "result": [0.75, 0.5], "count": [2, 2]},
+        {"winner": ["x", "x\u200b", "y\u00a0", "x"], "loser": list("yyxy"), "tie": [0, 0, 0, 1]},
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_each_layout_of_five_half_wins_to_three_gives_their_log_odds(log):
     found = fit_table(pd.DataFrame(log), regularization=0, estimates=True, reference="y").set_index("term")
@@ -103,6 +165,23 @@ def test_a_winner_that_could_be_an_id_or_a_side_is_said_and_can_be_overridden():
         by_id = fit_table(log, regularization=0).loc["all"]
     by_side = fit_table(log, regularization=0, columns={"side": "winner"}).loc["all"]
     assert by_id["1"] - by_id["2"] == pytest.approx(np.log(3)) == by_side["2"] - by_side["1"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"winner": ["1", "0"]}, "'0' could be a win or a loss.*--column result=winner"),
+        ({"result": ["1", "2"]}, "'2' is not a result from 0 to 1"),
+        ({"winner": list("xy"), "count": ["1.234", "7"]}, "'1.234' could have a decimal or a thousands mark"),
+        (
+            {"winner": list("xy"), "weight": ["1.250", "7"]},
+            "'1.250' could have a decimal or a thousands mark",
+        ),
+    ],
+)
+def test_an_ambiguous_result_or_count_is_refused(cells, message):
+    with pytest.raises(InputError, match=message):
+        fit_table(pd.DataFrame({"first": list("xx"), "second": list("yy")} | cells))
 
 
 def test_a_weight_of_items_is_no_weight_of_answers():
@@ -210,13 +289,6 @@ def test_the_baseball_season_gives_agrestis_estimates(public_data, estimates_of)
     assert advantage[["estimate", "se"]].tolist() == pytest.approx([0.3023, 0.1309], abs=1e-4)
 
 
-@pytest.fixture
-def cases(public_data):
-    if not (folder := public_data.parent / "cases").is_dir():
-        pytest.skip("there is no folder `cases` beside JAXBANDITS_DATA")
-    return folder
-
-
 @pytest.mark.parametrize(
     ("arguments", "expected", "note"),
     [
@@ -231,12 +303,30 @@ def cases(public_data):
         ("counts.csv", {"tea": np.log(3), "coffee": 0}, "as often as 'count' says"),
         ("sides-ties-counts.csv", {"birch": -0.8277, "cedar": -1.0399}, "half a win for each"),
         ("two-leagues.csv", {}, "{a, b} and {c, d} never meet"),
+        ("results-as-points.csv", {"oak": 0.8473, "elm": 0}, "the first item's points"),
+        (
+            "results-as-points.csv --column first=team1 --column second=team2 --column winner=result1",
+            {"oak": 0.8473, "elm": 0},
+            "the first item's points",
+        ),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_logs_in_the_layouts_of_other_tools(cases, estimates_of, arguments, expected, note):
     found, notes = estimates_of(f"{cases}/{arguments}")
     assert found["estimate"][list(expected)].to_dict() == pytest.approx(expected, abs=1e-4) and note in notes
+
+
+def test_an_item_table_with_bars_whose_features_are_of_about_unit_length(cases):
+    duels, items = cases / "duels-abcd.csv", cases / "items-with-bars.csv"
+    assert fit_table(duels, items=items).loc["all"].tolist() == pytest.approx([0.3901, 0.3449], abs=1e-4)
+    plain = fit_table(duels, items=items, regularization=0).loc["all"]
+    assert plain.tolist() == pytest.approx([0.6544, 0.8058], abs=1e-4)
+
+
+def test_a_count_with_a_point_is_not_guessed(cases, command):
+    status, _, error = command(f"fit {cases}/count-thousands-point.csv")
+    assert status == 2 and "line 2, column 'count': '1.250' could have a decimal or a thousands mark" in error
 
 
 def test_the_error_and_likelihood_of_a_price(cases, estimates_of):

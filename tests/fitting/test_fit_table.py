@@ -59,6 +59,23 @@ def test_choices_give_scipys_fit(outside, recwarn):
     assert any("no outside option" in str(warning.message) for warning in recwarn) != outside
 
 
+@pytest.mark.parametrize(
+    ("separator", "decimal", "tags"),
+    [
+        (",", ".", "drama|war"),
+        (",", ".", "a;b"),
+        (";", ",", "a|b, c"),
+        ("|", ".", "a;b"),
+        (",", ".", "1|2|x"),
+    ],
+)
+def test_an_item_table_may_hold_another_separator_in_its_text(tmp_path, separator, decimal, tags):
+    table = ITEMS.assign(tags=[tags, tags * 2] * 3, title=["1917", *"abcde"]).iloc[:, [0, 3, 4, 1, 2]]
+    table.to_csv(tmp_path / "items.csv", sep=separator, decimal=decimal, index=False)
+    vectors = read_vectors(tmp_path / "items.csv", "", [])
+    np.testing.assert_allclose(vectors.values[[vectors.rows[name] for name in IDS]], FEATURES)
+
+
 def test_without_features_each_item_has_a_strength_and_a_fit_that_does_not_exist_is_refused():
     log = pd.DataFrame({"winner": list("aaab"), "loser": list("bbba")})
     strengths = fit_table(log, regularization=1e-6).loc["all"]

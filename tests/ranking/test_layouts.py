@@ -87,6 +87,30 @@ def test_only_a_context_with_ids_tells_apart_items_of_the_same_attributes():
     assert ranking.models["short"].top(after="p4")["item"][0] == "p5"
 
 
+def test_attributes_give_the_same_features_in_any_units():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"user": 1, "item": rng.integers(40, size=600), "time": 1e9 + 400 * np.arange(600)})
+    log["session"] = log.index // 5
+    items = pd.DataFrame({"item": range(40), "price": rng.normal(size=40), "size": rng.integers(3, size=40)})
+
+    def features(items):
+        experiment = Experiment(read_log(log, items, {}, None), {}, {}, 0)
+        return experiment.training(experiment.split.train, 1).features
+
+    assert features(items).shape == (40, 10 + 3 + 1)
+    for scale, shift in ((1e-3, 20240302), (1e9, 1.7e12)):
+        moved = items.assign(price=scale * items["price"] + shift, size=scale * items["size"] + shift)
+        np.testing.assert_array_equal(features(moved), features(items))
+
+
+def test_an_id_with_a_non_breaking_space_is_the_same_id():
+    plain = WALKS.assign(item="red " + WALKS["item"])
+    mixed = plain.assign(item=plain["item"].mask(plain.index % 3 == 0, "red\u00a0" + WALKS["item"]))
+    ranking = ranked(mixed)
+    assert ranking.summary["rank"][0] == KNOWN_RANK
+    assert ranking.models["previous-item"].top(after="red\u00a0p4")["item"][0] == "red p5"
+
+
 def test_a_grid_saves_the_point_that_is_best_on_validation_whatever_the_test_says():
     items = pd.DataFrame({"item": WALKS["item"].unique(), "colour": "red"})
     options = {"items": items, "models": ["short"]}
@@ -121,12 +145,9 @@ def test_recommend_leaves_out_what_was_seen_and_each_path_may_start_at_home(comm
 
 
 @pytest.fixture
-def rank_case(public_data, command):
-    if not (folder := public_data.parent / "cases").is_dir():
-        pytest.skip("there is no folder `cases` beside JAXBANDITS_DATA")
-
+def rank_case(cases, command):
     def rank(arguments):
-        status, _, notes = command(f"rank {folder}/{arguments} --model previous-item --out out")
+        status, _, notes = command(f"rank {cases}/{arguments} --model previous-item --out out")
         assert status == 0, notes
         return pd.read_csv("out/cells.csv"), notes
 
