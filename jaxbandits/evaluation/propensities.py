@@ -50,10 +50,8 @@ def contradiction(shown: np.ndarray, ids: pd.Index, propensities: np.ndarray) ->
     excess = (sums - rows) / np.maximum(noise, _ROUNDING * rows)
     if (propensities == 1 / items).all():
         if scipy.special.chdtrc(items - 1, ((sums - rows) ** 2).sum() / (rows * items)) < _FALSE_ALARMS:
-            shares = [f"{float(f'{100 * count / rows:.2g}'):g}%" for count in np.sort(counts)[::-1]]
-            listed = (
-                f"{', '.join(shares[:-1])} and {shares[-1]}" if items < 6 else f"{shares[-1]} to {shares[0]}"
-            )
+            *shares, least = (f"{n / rows:.{0 if items < 6 else 2}%}" for n in np.sort(counts)[::-1])
+            listed = f"{', '.join(shares)} and {least}" if items < 6 else f"{least} to {shares[0]}"
             return f"{_DOUBT} Every propensity is 1/{items}, but the items fill {listed} of the rows."
     elif excess[worst := excess.argmax()] > 1:
         return (
