@@ -23,7 +23,9 @@ from jaxbandits.cli.runtime import shorten_tracing
 from jaxbandits.data.problem import fingerprint
 from jaxbandits.io.writing import write_atomically
 from jaxbandits.policies.registry import DUEL_POLICIES
-from jaxbandits.results.figures import draw_curves, policy_lines
+from jaxbandits.results.comparisons import MARGIN
+from jaxbandits.results.panels import INTERVAL, draw_curves, policy_curves
+from jaxbandits.results.results import comparison_of
 from jaxbandits.results.styles import styles_of
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -81,8 +83,9 @@ def films(data: Path, out: Path, policies: list[str]) -> Figure:
     print(results.differences().round(1).to_string())
     figure = Figure(figsize=(10, 4.3), layout="constrained")
     titles = {0: "All 384 features", COMPONENTS: f"{COMPONENTS} principal components"}
+    curves = comparison_of(results).curves
     for panel, (count, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
-        draw_curves(panel, policy_lines(results.curves[results.curves["components"] == count]), title)
+        draw_curves(panel, policy_curves(curves[curves["components"] == count]), title)
     return figure
 
 
@@ -101,13 +104,15 @@ def ideal_points(out: Path, policies: list[str]) -> Figure:
     print(results.differences().round(1).to_string())
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     curves, bars = figure.subplots(1, 2)
-    ranked = results.summary.sort_values("regret")
+    comparison = comparison_of(results)
+    ranked = comparison.summary.sort_values("regret")
     drawn = {*ranked["policy"][:2], "conduel", "voi", "double-ts", "uniform"}
-    draw_curves(curves, policy_lines(results.curves[results.curves["policy"].isin(drawn)]), "Ideal points")
+    lines = policy_curves(comparison.curves[comparison.curves["policy"].isin(drawn)])
+    draw_curves(curves, lines, "Ideal points")
     styles = styles_of(drawn)
     colors = [styles[name]["color"] if name in drawn else "0.8" for name in ranked["policy"]]
-    bars.barh(ranked["policy"], ranked["regret"], xerr=ranked["regret_se"], color=colors, ecolor="0.4")
-    bars.set(xlabel="Final regret (mean ± s.e.)", ylim=(-0.7, len(ranked) - 0.3))
+    bars.barh(ranked["policy"], ranked["regret"], xerr=ranked[MARGIN], color=colors, ecolor="0.4")
+    bars.set(xlabel=f"Final regret {INTERVAL}", ylim=(-0.7, len(ranked) - 0.3))
     bars.spines[["top", "right"]].set_visible(False)
     return figure
 

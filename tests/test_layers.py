@@ -7,7 +7,7 @@ import jaxbandits
 
 LAYERS = ["core", "_xla", "numerics", "preferences", "unified", "environments", "policies", "engine"]
 LAYERS += ["io", "data", "studies", "execution", "results", "library", "tuning", "ranking", "fitting"]
-LAYERS += ["evaluation", "cli"]
+LAYERS += ["evaluation", "papers", "cli"]
 PURE = LAYERS[: LAYERS.index("io")]
 PURE_IMPORTS = {"chex", "jax", "numpy", "optax", "scipy", "jaxbandits"}
 PURE_IMPORTS |= sys.stdlib_module_names - {"io", "os", "pathlib"}

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from jaxbandits.cli import check, evaluate, fit, names, rank, recommend, report, run, trace, tune
+from jaxbandits.cli import check, evaluate, figures, fit, names, rank, recommend, report, run, trace, tune
 from jaxbandits.cli.interrupts import stopping_gently
 from jaxbandits.core.errors import InputError, SimulationError
 
@@ -23,6 +23,7 @@ for _command in (run.run, report.report, trace.trace, tune.tune, check.check, ra
     app.command()(_command)
 app.command()(recommend.recommend)
 app.command()(evaluate.evaluate)
+app.command()(figures.figures)
 app.command("list")(names.list_names)
 
 

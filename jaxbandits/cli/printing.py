@@ -15,16 +15,13 @@ if TYPE_CHECKING:
     from jaxbandits.results.results import Results
 
 
-_CAVEATS = {"questions_asked": "questions", "baseline_questions_asked": "baseline's questions"}
-_CAVEATS |= {"unconverged_fits": "unconverged", "baseline_unconverged_fits": "baseline's unconverged"}
-
-
 def printable(text: str) -> str:
-    """A user's text must not carry escape codes to the terminal."""
+    """The text, quoted if it holds escape codes that a terminal would act on."""
     return text if text.isprintable() else repr(text)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], justify_right: bool = False) -> None:
+    """Print rows of text under their headers."""
     table = Table(box=box.SIMPLE_HEAD)
     for place, header in enumerate(headers):
         table.add_column(
@@ -37,10 +34,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], justify_r
     )
 
 
-def _figure(value: float) -> str:
-    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
-
-
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
         print(f"Note: {printable(note)}", file=sys.stderr)
@@ -48,38 +41,39 @@ def print_notes(notes: Iterable[str]) -> None:
 
 @contextlib.contextmanager
 def warnings_as_notes() -> Iterator[None]:
+    """Print the warnings of the enclosed code as notes, each once."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         yield
     print_notes(dict.fromkeys(str(warning.message) for warning in caught))
 
 
-def print_results(
-    results: "Results", differences: pd.DataFrame | None = None, metric: str = "regret"
-) -> None:
-    from jaxbandits.results.comparisons import caveats
+def print_summary(results: "Results", metric: str = "regret") -> None:
+    """Print a row for each policy and grid point, with the regret, the study's metrics and the times."""
+    from jaxbandits.results import display
+    from jaxbandits.results.results import comparison_of
 
-    shown = [side + name for name in caveats(results.summary) for side in ("", "baseline_")]
-    names = ["policy", *results.manifest["swept"]]
-    measures = {"regret": "regret", "regret_se": "s.e."}
-    for name in [*results.manifest.get("levels", ()), metric]:
-        measures |= (
-            {name: name, f"{name}_se": f"{name} s.e."} if name in results.metrics and name != "regret" else {}
-        )
-    measures |= {"seconds": "seconds", "compile_seconds": "compile"}
+    names = [name for name in results.manifest.get("levels", ()) if name in results.metrics]
+    tables = [
+        display.text_table(comparison_of(results, name), "summary") for name in ["regret", *names, metric]
+    ]
+    # The tables share their labels and counts, which are shown once: before and after all the metrics.
+    counts = tables[0].loc[:, "runs":]
+    table = pd.concat([*(table.drop(columns=list(counts)) for table in tables), counts], axis=1)
+    table = table.loc[:, ~table.columns.duplicated()].join(results.summary[["seconds", "compile_seconds"]])
     print(printable("{study}: users {users}, seeds {seeds}, rounds {horizon}".format_map(results.manifest)))
+    print_frame(table, dict.fromkeys(["seconds", "compile_seconds"], "{:,.3f}"))
+    print(display.EXPLANATION)
 
-    def show(table: pd.DataFrame, labels: list[str], figures: Mapping[str, str]) -> None:
-        texts = {label: table[name].map(_figure, "ignore") for name, label in figures.items()}
-        counts = {label: table[name] for name, label in _CAVEATS.items() if name in shown and name in table}
-        print_frame(table[labels].assign(**texts, **counts), {})
 
-    show(results.summary, names, measures)
-    if differences is not None and len(differences):
-        show(differences, [*names, "baseline"], {"difference": "difference", "low": "95% from", "high": "to"})
+def print_results(results: "Results") -> None:
+    """Print a study's summary and its notes."""
+    print_summary(results)
     print_notes(results.notes)
 
 
 def print_frame(table: pd.DataFrame, formats: Mapping[str, str]) -> None:
+    """Print a table, with a format string for some of its columns."""
+
     def cell(name: str, value: object) -> str:
         usual = "{:.10g}" if isinstance(value, float) else "{}"
         return "" if pd.isna(value) else formats.get(name, usual).format(value)

@@ -17,9 +17,15 @@ def report(
 ) -> None:
     """Write a result folder's tables (CSV, Markdown, LaTeX) and figures (PNG, PDF)."""
     from jaxbandits.cli import printing
-    from jaxbandits.results import results
+    from jaxbandits.results import display, results
 
     with printing.warnings_as_notes():
         found = results.report(folder, baseline=baseline, metric=metric)
-    printing.print_results(found, found.differences(baseline, metric=metric), metric)
-    print(f"Saved the tables and figures in {folder if metric == 'regret' else folder / 'metrics' / metric}")
+    comparison = results.comparison_of(found, metric)
+    printing.print_summary(found, metric)
+    if comparison.swept.of_policy:  # or the main table has the same differences
+        printing.print_frame(display.text_table(comparison, "differences", baseline), {})
+        print(display.BEST_EXPLANATION)
+    printing.print_frame(display.text_table(comparison, "best", baseline), {})
+    printing.print_notes(found.notes)
+    print(f"Saved best.csv and the other tables and figures in {results.report_folder(folder, metric)}")

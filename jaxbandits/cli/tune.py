@@ -58,7 +58,7 @@ def _print_tuning(tuning: "Tuning", folder: Path) -> None:
 
     rows = [[key, text(tuning.start[key]), text(value)] for key, value in tuning.parameters.items()]
     regrets = (tuning.start_regret, tuning.start_regret_se), (tuning.regret, tuning.regret_se)
-    rows.append(["regret", *(" ± ".join(with_error(*pair)) for pair in regrets)])
+    rows += map(list, zip(["regret", "standard error"], *(with_error(*p) for p in regrets), strict=False))
     print_table([tuning.policy, "start", "tuned"], rows, justify_right=True)
     print(f"{tuning.rounds_simulated:,} rounds, with the {tuning.estimator} estimator.")
     print_notes(tuning.notes)

@@ -1,1 +1,1 @@
-"""Running a study; its tables, comparisons and figures."""
+"""A study's tables, the comparisons between its policies, and their figures."""

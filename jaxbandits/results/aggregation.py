@@ -1,116 +1,126 @@
 """From a folder's parts to a study's tables. Curves stream through; memory holds a row for each run."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from jaxbandits.execution.finished import FinishedRuns
 from jaxbandits.execution.store import CURVE_PREFIX
+from jaxbandits.results.grid import CLASH_SUFFIX, Manifest, setting_text
 
-_BOOKKEEPING = ["job", "seed", "user", "part", "row", "cluster", "seconds", "compile_seconds"]
+_BOOKKEEPING = ["job", "seed", "user", "part", "row", "seconds", "compile_seconds"]
+_FIXED_COLUMNS = {
+    *("policy", "user", "seed", "round", "runs", "missing_runs", "horizon", "questions_asked"),
+    *("seconds", "compile_seconds", "baseline", "difference", "difference_se", "low", "high", "pairs"),
+    *("at_edge", "baseline_questions_asked", "baseline_unconverged_fits", "q5", "q25", "q50", "q75", "q95"),
+}
 
 
-def _curves_in(finished: FinishedRuns, part: int, own: pd.DataFrame, kinds: list[str]) -> np.ndarray:
-    """[runs, kinds, rounds]; NaN for a metric that these runs lack."""
+def _read_curves(finished: FinishedRuns, part: int, runs: pd.DataFrame, metrics: Sequence[str]) -> np.ndarray:
+    """The curves [runs, metrics, rounds] of some runs of one part; NaN for a metric that they lack."""
     table = finished.store.read_part(finished.parts[part])
-    curves = np.full((len(own), len(kinds), len(finished.manifest["rounds"])), np.nan)
-    for place, name in enumerate(CURVE_PREFIX + kind for kind in kinds):
+    curves = np.full((len(runs), len(metrics), len(finished.manifest["rounds"])), np.nan)
+    for index, name in enumerate(CURVE_PREFIX + metric for metric in metrics):
         if name in table.column_names:
-            curves[:, place] = (
-                table[name].combine_chunks().flatten().to_numpy().reshape(len(table), -1)[own["row"]]
-            )
-    curves[..., -1] = own[kinds]
+            values = table[name].combine_chunks().flatten().to_numpy()
+            curves[:, index] = values.reshape(len(table), -1)[runs["row"]]
+    curves[..., -1] = runs[list(metrics)]
     return curves
 
 
-def run_curves(finished: FinishedRuns, kind: str) -> np.ndarray:
-    """[runs, rounds], in the order of the table of runs."""
+def run_curves(finished: FinishedRuns, metric: str) -> np.ndarray:
+    """Every run's curve, [runs, rounds], in the order of the table of runs."""
     curves = np.empty((len(finished.rows), len(finished.manifest["rounds"])))
-    for part, own in finished.rows.groupby("part"):
-        curves[own.index] = _curves_in(finished, part, own, [kind])[:, 0]
+    for part, runs in finished.rows.groupby("part"):
+        curves[runs.index] = _read_curves(finished, part, runs, [metric])[:, 0]
     return curves
 
 
-def _cell(value: Any) -> Any:
-    """A setting that is one list is text in a table."""
-    return ",".join(f"{number:g}" for number in value) if isinstance(value, list | tuple) else value
+def mean_curves(
+    finished: FinishedRuns, runs: pd.DataFrame, groups: np.ndarray, group_count: int, metrics: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The means and standard errors [groups, metrics, rounds] of some of `finished.rows`, by their groups.
 
-
-def _curves(finished: FinishedRuns) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and standard error [jobs, kinds, rounds] over clusters: users, or a lone user's seeds."""
-    rows = finished.rows
-    within = np.where(finished.users[rows["job"]] > 1, rows["user"], rows["seed"])
-    rows = rows.assign(cluster=rows.groupby([rows["job"], within]).ngroup())
-    sizes = np.bincount(rows["cluster"])
-    shape = len(finished.users), len(finished.kinds), len(finished.manifest["rounds"])
-    counts, means, squares = np.zeros((shape[0], 1, 1)), np.zeros(shape), np.zeros(shape)
-    left, sums = sizes.copy(), dict[int, Any]()
-    # In this order a cluster is complete soon after it opens, and then folds into its job's moments.
-    order = rows.groupby("part")[["cluster", "seed"]].min().sort_values(["cluster", "seed"]).index
-    places = rows.groupby("part").indices
-    for part in order:
-        own = rows.iloc[places[part]]
-        curves = _curves_in(finished, part, own, finished.kinds)
-        for job, cluster, curve in zip(own["job"], own["cluster"], curves, strict=True):
+    Both are taken over clusters of runs: a user's, or each seed of a single user.
+    """
+    within = np.where(finished.users[runs["job"]] > 1, runs["user"], runs["seed"])
+    clusters = runs.groupby([groups, within]).ngroup().to_numpy()
+    sizes = np.bincount(clusters)
+    shape = group_count, len(metrics), len(finished.manifest["rounds"])
+    counts, means, squares = np.zeros((group_count, 1, 1)), np.zeros(shape), np.zeros(shape)
+    remaining, sums = sizes.copy(), dict[int, np.ndarray]()
+    # In this order a cluster is complete soon after it opens, and then joins its group's moments (Welford).
+    firsts = runs[["part", "seed"]].assign(cluster=clusters).groupby("part").min()
+    positions = runs.groupby("part").indices
+    for part in firsts.sort_values(["cluster", "seed"]).index:
+        inside = positions[part]
+        curves = _read_curves(finished, part, runs.iloc[inside], metrics)
+        for group, cluster, curve in zip(groups[inside], clusters[inside], curves, strict=True):
             sums[cluster] = sums.get(cluster, 0) + curve
-            left[cluster] -= 1
-            if not left[cluster]:
+            remaining[cluster] -= 1
+            if not remaining[cluster]:
                 value = sums.pop(cluster) / sizes[cluster]
-                counts[job] += 1
-                step = value - means[job]
-                means[job] += step / counts[job]
-                squares[job] += step * (value - means[job])
-    known = np.where(counts > 0, means, np.nan)
-    return known, np.sqrt(squares / np.where(counts > 1, counts * (counts - 1), np.nan))
+                counts[group] += 1
+                step = value - means[group]
+                means[group] += step / counts[group]
+                squares[group] += step * (value - means[group])
+    errors = np.sqrt(squares / np.where(counts > 1, counts * (counts - 1), np.nan))
+    return np.where(counts > 0, means, np.nan), errors
+
+
+def job_labels(manifest: Manifest) -> pd.DataFrame:
+    """Each job's policy and swept settings. One that the policy ignores is empty, and a list is text."""
+
+    def cell(value: object) -> object:
+        return setting_text(value) if isinstance(value, list | tuple) else value
+
+    swept = manifest["swept"]
+    rows = [[job["policy"], *(cell(job["settings"].get(key)) for key in swept)] for job in manifest["jobs"]]
+    return pd.DataFrame(rows, columns=["policy", *swept])
 
 
 def tables_of(finished: FinishedRuns) -> dict[str, pd.DataFrame]:
-    """Summary, curves and runs. A job without runs has an empty regret."""
-    manifest, rows, jobs = finished.manifest, finished.rows, finished.manifest["jobs"]
-    # A setting that the policy ignores stays empty.
-    names = pd.DataFrame(
-        [
-            {"policy": j["policy"], **{key: _cell(j["settings"].get(key)) for key in manifest["swept"]}}
-            for j in jobs
-        ]
-    )
+    """The tables `summary`, `curves` and `runs`. A job without runs has an empty regret."""
+    manifest, rows, metrics = finished.manifest, finished.rows, finished.kinds
     if rows.empty:
-        finished.kinds = ["regret"]
-        rows = finished.rows = rows.reindex(columns=[*_BOOKKEEPING, "regret"]).astype({"job": int})
-    means, errors = _curves(finished)
-    statistics: dict[str, np.ndarray] = {}
-    for place, kind in enumerate(finished.kinds):
-        statistics |= {kind: means[:, place], f"{kind}_se": errors[:, place]}
-    asked = np.array(manifest["schedules"])[[job["schedule"] for job in jobs]]
-    diagnostics = dict.fromkeys(
-        ["unconverged_fits", *rows.columns.difference([*_BOOKKEEPING, *finished.kinds])]
-    )
-    by_job = rows.reindex(columns=["job", *diagnostics, "seconds", "compile_seconds"]).groupby("job")
+        metrics, rows = ["regret"], rows.reindex(columns=[*_BOOKKEEPING, "regret"]).astype({"job": int})
+    diagnostics = list(rows.columns.difference([*_BOOKKEEPING, *metrics]))
+    taken = {*_FIXED_COLUMNS, "unconverged_fits", *diagnostics}
+    taken |= {metric + end for metric in metrics for end in ("", "_se", "_low", "_high")}
+    labels = job_labels(manifest)
+    labels.columns = ["policy", *(key + CLASH_SUFFIX * (key in taken) for key in manifest["swept"])]
+
+    means, errors = mean_curves(finished, rows, rows["job"].to_numpy(), len(labels), metrics)
+    by_round: dict[str, np.ndarray] = {}
+    for index, metric in enumerate(metrics):
+        by_round |= {metric: means[:, index], f"{metric}_se": errors[:, index]}
+    scheduled = np.array(manifest["schedules"])[[job["schedule"] for job in manifest["jobs"]]]
+    by_round.setdefault("questions_asked", scheduled)
+
+    by_job = rows.reindex(columns=list({*rows.columns, "unconverged_fits"})).groupby("job")
     totals = (
-        by_job.sum()
-        .assign(compile_seconds=by_job["compile_seconds"].max())
-        .reindex(names.index, fill_value=0)
+        by_job[["unconverged_fits", "seconds"]].sum().assign(compile_seconds=by_job["compile_seconds"].max())
     )
-    summary = names.assign(
+    totals = totals.reindex(labels.index, fill_value=0).astype({"unconverged_fits": int})
+    summary = labels.assign(
         runs=finished.counts,
         missing_runs=finished.planned - finished.counts,
         horizon=manifest["horizon"],
-        **{name: values[:, -1] for name, values in statistics.items()},
-        questions_asked=asked[:, -1],
-    ).join(totals.astype({"unconverged_fits": int}))
-    curves = names.loc[names.index.repeat(asked.shape[1])].assign(
-        round=np.tile(manifest["rounds"], len(jobs)),
-        **{name: values.ravel() for name, values in statistics.items()},
-        questions_asked=asked.ravel(),
+        **{name: values[:, -1] for name, values in by_round.items()},
+        unconverged_fits=totals.pop("unconverged_fits"),
     )
-    runs = (
-        names.loc[rows["job"]]
-        .reset_index(drop=True)
-        .join(rows[["user", "seed", *finished.kinds, *filter(rows.__contains__, diagnostics)]])
+    for name in (name for name in diagnostics if name != "unconverged_fits"):
+        # Runs that count their own questions replace the number in the schedule.
+        summary[name] = by_job[name].mean().reindex(labels.index).fillna(summary.get(name, np.nan))
+    curves = labels.loc[labels.index.repeat(len(manifest["rounds"]))].assign(
+        round=np.tile(manifest["rounds"], len(labels)),
+        **{name: values.ravel() for name, values in by_round.items()},
     )
+    diagnostics.sort(key=lambda name: name != "unconverged_fits")
+    runs = labels.loc[rows["job"]].reset_index(drop=True).join(rows[["user", "seed", *metrics, *diagnostics]])
     return {
-        "summary": summary,
+        "summary": summary.join(totals),
         "curves": curves.dropna(subset="regret").reset_index(drop=True),
         "runs": runs,
     }

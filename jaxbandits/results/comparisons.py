@@ -1,140 +1,174 @@
-"""Comparisons between the rows of a summary."""
+"""Comparisons between the rows of a summary: best settings, paired differences and quantiles."""
 
-import dataclasses
-import numbers
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+import math
+from collections.abc import Sequence
 
 import pandas as pd
-import scipy  # its submodules load on first use
 
 from jaxbandits.core.errors import InputError, unknown
-from jaxbandits.core.settings import label_of
-from jaxbandits.studies.families import WORLD_SETTINGS
+from jaxbandits.results.grid import SweptSettings, describe, matching, setting_text, worlds
+from jaxbandits.results.selection import LEVEL, Interval, Selection, select, t_quantile
 
+# Columns for internal use, with names that no setting can have.
+POINT = "grid point"  # a row of the summary
+MARGIN = "95% margin"  # half the width of the interval around `regret`
 
-@dataclasses.dataclass(frozen=True)
-class Axes:
-    """The swept keys. A policy's own are there to be tuned; the others describe the world that it meets."""
-
-    own: list[str]
-    world: list[str]
-
-    @classmethod
-    def of(cls, manifest: Mapping[str, Any]) -> "Axes":
-        own = [key for key in manifest["swept"] if key not in manifest.get("world", WORLD_SETTINGS)]
-        return cls(own, [key for key in manifest["swept"] if key not in own])
-
-    @property
-    def names(self) -> list[str]:
-        return ["policy", *self.world, *self.own]
-
-
-def agreeing(table: pd.DataFrame, row: Mapping[str, Any], keys: Sequence[str]) -> pd.DataFrame:
-    """The rows that have `row`'s values. An empty value is a setting that does not apply, and matches any."""
-    for key in keys:
-        if pd.notna(row[key]):
-            table = table[table[key].isna() | (table[key] == row[key])]
-    return table
-
-
-def values_of(row: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
-    """Whole numbers come back from a column with gaps as floats."""
-    found = {key: row[key] for key in keys if pd.notna(row[key])}
-    return {key: int(v) if isinstance(v, float) and v.is_integer() else v for key, v in found.items()}
+_UNKNOWN = Interval(math.nan, math.nan, math.nan)
 
 
 def unconverged(table: pd.DataFrame) -> pd.Series:
+    """Whether each row had fits that did not converge."""
     return table.get("unconverged_fits", pd.Series(0, table.index)) > 0
-
-
-def best_of(table: pd.DataFrame) -> Any:
-    """The index of the least regret. A point with unconverged fits counts only if there is no other."""
-    sound = table[~unconverged(table)]
-    return (sound if len(sound) else table)["regret"].idxmin()
 
 
 def caveats(summary: pd.DataFrame) -> list[str]:
     """The columns without which a table of these rows would mislead."""
-    asked = (
-        ["questions_asked"]
-        if "questions_asked" in summary and summary["questions_asked"].nunique() > 1
-        else []
-    )
+    asked = ["questions_asked"] * (len(set(summary.get("questions_asked", []))) > 1)
     return asked + [name for name in ("unconverged_fits", "missing_runs") if any(summary.get(name, []))]
 
 
-def _regrets_by_row(summary: pd.DataFrame, runs: pd.DataFrame, axes: Axes) -> dict[int, pd.Series]:
-    places = summary[axes.names].astype(object).reset_index(names="place")
-    joined = runs.astype(dict.fromkeys(axes.names, object)).merge(places, on=axes.names)
-    return {place: own.set_index(["user", "seed"])["regret"] for place, own in joined.groupby("place")}
+class Comparison:
+    """A study's tables for one metric, which stands in their column `regret`. The least is the best."""
 
+    def __init__(
+        self,
+        summary: pd.DataFrame,
+        curves: pd.DataFrame,
+        runs: pd.DataFrame,
+        swept: SweptSettings,
+        metric: str,
+    ) -> None:
+        self.swept, self.metric, self._curves = swept, metric, curves
+        self.summary = self._as_regret(summary).reset_index(drop=True)
+        self.runs = runs[["user", "seed"]].assign(regret=runs[metric], **{POINT: self._points_of(runs)})
+        by_point = self.runs.groupby(POINT)
+        users, seeds = (by_point[name].nunique().reindex(self.summary.index) for name in ("user", "seed"))
+        self._t_quantiles = t_quantile(users.where(users > 1, seeds).to_numpy(float))
+        self.summary[MARGIN] = self.summary["regret_se"] * self._t_quantiles
+        self._positions = by_point.indices
+        self._selections: dict[tuple[int, ...], Selection | None] = {}
 
-def paired_differences(
-    summary: pd.DataFrame, runs: pd.DataFrame, axes: Axes, baseline: str | None, level: float
-) -> pd.DataFrame:
-    baseline = summary["policy"].iloc[0] if baseline is None else baseline
-    if baseline not in summary["policy"].values:
-        raise unknown("baseline", baseline, summary["policy"].unique())
-    if not 0 < level < 1:
-        raise InputError(f"level must be between 0 and 1, but is {level!r}.")
-    regrets, lines = _regrets_by_row(summary, runs, axes), []
-    finished, extra = summary.dropna(subset="regret"), [c for c in caveats(summary) if c != "missing_runs"]
-    baselines = finished[finished["policy"] == baseline]
-    for place, row in finished.iterrows():
-        rivals = agreeing(baselines, row, axes.world)
-        if row["policy"] != baseline and len(alike := agreeing(rivals, row, axes.own)):
-            rivals = alike
-        if rivals.empty or (rival := best_of(rivals)) == place:
-            continue
-        gaps = (regrets[place] - regrets[rival]).dropna()
-        clusters = gaps.groupby("user" if runs["user"].max() > 0 else "seed").mean()
-        mean, error = clusters.mean(), clusters.sem()
-        reach = scipy.special.stdtrit(len(clusters) - 1, (1 + level) / 2) * error
-        against = label_of(baseline, values_of(summary.loc[rival], axes.names[1:]))
-        lines.append([*row[axes.names], against, mean, error, mean - reach, mean + reach, len(gaps)])
-        lines[-1] += [summary.loc[side, name] for name in extra for side in (place, rival)]
-    names = [*axes.names, "baseline", "difference", "difference_se", "low", "high", "pairs"]
-    return pd.DataFrame(lines, columns=names + [side + name for name in extra for side in ("", "baseline_")])
+    def _as_regret(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(regret=table[self.metric], regret_se=table[f"{self.metric}_se"])
 
+    def _points_of(self, table: pd.DataFrame) -> list[int]:
+        points = self.summary[self.swept.columns].astype(object).reset_index(names=POINT)
+        return table[self.swept.columns].astype(object).merge(points, how="left")[POINT].tolist()
 
-def quantiles(runs: pd.DataFrame, axes: Axes, levels: Sequence[float]) -> pd.DataFrame:
-    if not all(0 <= level <= 1 for level in levels):
-        raise InputError(f"Quantile levels must be from 0 to 1, but are {list(levels)!r}.")
-    grouped = runs.groupby(axes.names, sort=False, dropna=False)["regret"]
-    table = pd.DataFrame({f"q{100 * level:g}": grouped.quantile(level) for level in levels})
-    if unconverged(runs).any():
-        table["unconverged_fits"] = runs.groupby(axes.names, sort=False, dropna=False)[
-            "unconverged_fits"
-        ].sum()
-    return table.reset_index()
+    @functools.cached_property
+    def curves(self) -> pd.DataFrame:
+        """The curves, with each one's point, margin and unconverged fits."""
+        curves, points = self._as_regret(self._curves), self._points_of(self._curves)
+        added = {POINT: points, MARGIN: curves["regret_se"] * self._t_quantiles[points]}
+        added["unconverged_fits"] = unconverged(self.summary).to_numpy()[points]
+        return curves.assign(**added).dropna(subset="regret")
 
+    def selection(self, rows: pd.DataFrame) -> Selection | None:
+        """The best of these rows of the summary. Where there is a choice, no unconverged point is chosen."""
+        rows = rows.dropna(subset="regret")
+        points = tuple(rows.index if len(rows) == 1 else rows.index[~unconverged(rows)])
+        if points and points not in self._selections:
+            runs = self.runs.iloc[[position for point in points for position in self._positions[point]]]
+            regrets = runs.pivot(index=["user", "seed"], columns=POINT, values="regret")
+            self._selections[points] = select(regrets)
+        return self._selections.get(points)
 
-def edge_warnings(summary: pd.DataFrame, axes: Axes) -> list[str]:
-    """A best value at the end of its grid is probably not the best there is."""
-    warnings = []
-    for _, group in (
-        summary[~unconverged(summary)]
-        .dropna(subset="regret")
-        .groupby(["policy", *axes.world], sort=False, dropna=False)
-    ):
-        best = group.loc[group["regret"].idxmin()]
-        for key, value in values_of(best, axes.own).items():
-            tried = group[key].unique()
-            if (
-                len(tried) < 2
-                or not all(isinstance(v, numbers.Real) for v in tried)
-                or group["regret"].nunique() < 2
-            ):
+    def _baseline(self, name: str | None) -> str:
+        policies = self.summary["policy"].unique().tolist()
+        if name is not None and name not in policies:
+            raise unknown("baseline", name, policies)
+        return policies[0] if name is None else name
+
+    def _edges(self, rows: pd.DataFrame, winner: int) -> dict[str, str]:
+        """The settings whose best value is the "largest" or the "smallest" that was tried."""
+        edges = {}
+        for key in self.swept.of_policy if rows["regret"].nunique() > 1 else ():
+            value, tried = rows.loc[winner, key], rows[key].dropna().drop_duplicates().infer_objects()
+            if len(tried) > 1 and pd.api.types.is_any_real_numeric_dtype(tried):
+                # Nothing lies below zero, or below a refit in every round.
+                is_least_possible = value == 0 or (key, value) == ("refit_every", 1)
+                if value == tried.max() or (value == tried.min() and not is_least_possible):
+                    edges[key] = "largest" if value == tried.max() else "smallest"
+        return edges
+
+    def notes(self) -> list[str]:
+        """Which best settings lie at the edge of their grid, and which policies have no best."""
+        notes = []
+        keys, finished = ["policy", *self.swept.of_world], self.summary.dropna(subset="regret")
+        for (policy, *_), rows in finished[finished.duplicated(keys, False)].groupby(keys, dropna=False):
+            label = describe(rows.iloc[0], self.swept.of_world, policy)
+            if (best := self.selection(rows)) is None:
+                cause = "no point converged" if unconverged(rows).all() else "choosing needs a second run"
+                notes.append(f"{label} has no best setting: {cause}.")
                 continue
-            # Nothing lies below zero, or below a refit in every round.
-            at_floor = value == 0 or (key, value) == ("refit_every", 1)
-            if value == max(tried) or (value == min(tried) and not at_floor):
-                side, label = (
-                    "largest" if value == max(tried) else "smallest",
-                    label_of(best["policy"], values_of(best, axes.world)),
+            for key, side in self._edges(rows, best.winner).items():
+                value = setting_text(rows.loc[best.winner, key])
+                notes.append(
+                    f"{label}: the best {key}, {value}, is the {side} tried, at the edge of its grid."
                 )
-                warnings.append(
-                    f"{label}: the best {key}, {value:g}, is the {side} tried, at the edge of its grid."
+        return notes
+
+    def best(self, baseline: str | None) -> pd.DataFrame:
+        """The main table: see `Results.best`."""
+        baseline, lines = self._baseline(baseline), []
+        for world, everyone in worlds(self.summary, self.swept.of_world):
+            rival = self.selection(everyone[everyone["policy"] == baseline])
+            for policy, rows in everyone.groupby("policy", sort=False):
+                best = self.selection(rows)
+                regret = best.interval() if best else _UNKNOWN
+                difference = best.interval(rival) if best and rival else _UNKNOWN
+                line = rows.loc[best.winner].to_dict() if best else rows.filter(["unconverged_fits"]).sum()
+                lines.append(
+                    {**line, **world, "policy": policy, "baseline": baseline}
+                    | _interval_columns(regret, self.metric, f"{self.metric}_")
+                    | _interval_columns(difference, "difference")
+                    | {"runs": len(best.regrets) if best else 0}
+                    | {"missing_runs": sum(rows.get("missing_runs", []))}
+                    | {"at_edge": " ".join(self._edges(rows, best.winner)) if best else ""}
                 )
-    return warnings
+        names = [
+            *self.swept.columns,
+            *_interval_columns(_UNKNOWN, self.metric, f"{self.metric}_"),
+            "baseline",
+        ]
+        names += [*_interval_columns(_UNKNOWN, "difference"), "runs", "at_edge", *caveats(self.summary)]
+        return pd.DataFrame(lines, columns=names)
+
+    def differences(self, baseline: str | None, level: float = LEVEL) -> pd.DataFrame:
+        """Each row's paired difference from the baseline: see `Results.differences`."""
+        if not 0 < level < 1:
+            raise InputError(f"level must be between 0 and 1, but is {level!r}.")
+        baseline, finished, lines = self._baseline(baseline), self.summary.dropna(subset="regret"), []
+        extra = [name for name in caveats(self.summary) if name != "missing_runs"]
+        baselines = finished[finished["policy"] == baseline]
+        for point, row in finished.iterrows():
+            rivals = matching(baselines, row, self.swept.of_world)
+            if row["policy"] != baseline and len(alike := matching(rivals, row, self.swept.of_policy)):
+                rivals = alike
+            ours, rival = self.selection(finished.loc[[point]]), self.selection(rivals)
+            if ours and rival and rival.winner != point:
+                theirs = finished.loc[rival.winner]
+                lines.append(
+                    [*row[self.swept.columns], describe(theirs, self.swept.columns[1:], baseline)]
+                    + [*_interval_columns(ours.interval(rival, level), "difference").values()]
+                    + [len(ours.regrets.index.intersection(rival.regrets.index))]
+                    + [side[name] for name in extra for side in (row, theirs)]
+                )
+        names = [*self.swept.columns, "baseline", *_interval_columns(_UNKNOWN, "difference"), "pairs"]
+        return pd.DataFrame(lines, columns=names + [side + n for n in extra for side in ("", "baseline_")])
+
+    def quantiles(self, levels: Sequence[float]) -> pd.DataFrame:
+        """Quantiles of each row's runs."""
+        if not all(0 <= level <= 1 for level in levels):
+            raise InputError(f"Quantile levels must be from 0 to 1, but are {list(levels)!r}.")
+        regrets = self.runs.groupby(POINT)["regret"]
+        table = pd.DataFrame({f"q{100 * level:g}": regrets.quantile(level) for level in levels})
+        if unconverged(self.summary).any():
+            table["unconverged_fits"] = self.summary["unconverged_fits"]
+        return self.summary[self.swept.columns].join(table, how="inner").reset_index(drop=True)
+
+
+def _interval_columns(interval: Interval, name: str, prefix: str = "") -> dict[str, float]:
+    mean, error, margin = interval
+    return {name: mean, f"{name}_se": error, f"{prefix}low": mean - margin, f"{prefix}high": mean + margin}

@@ -1,27 +1,30 @@
-"""A study's tables, and the reports that are made from them."""
+"""`Results`, which holds a study's tables, and `report`, which writes all that is made from them."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from jaxbandits.core.errors import InputError, unknown
-from jaxbandits.core.settings import label_of
 from jaxbandits.execution.finished import FinishedRuns
 from jaxbandits.execution.store import FIGURES, TABLES, Store, same_study
 from jaxbandits.io import typesetting
 from jaxbandits.io.writing import prepare_folder, write_atomically, write_csv, write_figure
-from jaxbandits.results import comparisons
-from jaxbandits.results.aggregation import run_curves, tables_of
-from jaxbandits.results.comparisons import Axes
+from jaxbandits.results import display
+from jaxbandits.results.aggregation import job_labels, run_curves, tables_of
+from jaxbandits.results.comparisons import Comparison, unconverged
+from jaxbandits.results.grid import Manifest, SweptSettings, describe
+from jaxbandits.results.selection import LEVEL
 from jaxbandits.studies.families import FAMILIES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _STYLES = {"markdown": typesetting.markdown, "latex": typesetting.latex}
+_QUARTILES_AND_TAILS = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,96 +40,88 @@ class Results:
 
     @classmethod
     def load(cls, folder: str | Path) -> "Results":
-        """The results in a folder, finished or not. It changes nothing there."""
+        """Read the results in a folder, finished or not. It changes nothing there."""
         store = Store(Path(folder).expanduser())
         manifest = store.manifest()
         if manifest.get("has_parts"):
             return collect(FinishedRuns(store, manifest))
         try:
-            tables = {name: pd.read_csv(store.folder / f"{name}.csv") for name in TABLES}
+            tables = {name: _read_table(store.folder / f"{name}.csv", manifest) for name in TABLES}
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read the tables in {str(folder)!r}: {error}") from error
-        tables = {name: table.replace(r"^'([=+@-])", r"\1", regex=True) for name, table in tables.items()}
         return cls(**tables, notes=tuple(manifest["notes"]), manifest=manifest)
 
     @property
     def metrics(self) -> list[str]:
         """The regrets and metrics that were recorded, which the methods below take as `metric`."""
-        return [name for name in self.summary if f"{name}_se" in self.summary]
-
-    def _as_regret(self, table: pd.DataFrame, metric: str) -> pd.DataFrame:
-        """The table with the metric in the regret's columns."""
-        if metric not in self.metrics:
-            raise unknown("metric", metric, self.metrics)
-        return table.assign(
-            **{f"regret{end}": table[metric + end] for end in ("", "_se") if metric + end in table}
-        )
+        columns = self.curves.columns.drop(SweptSettings.of(self.manifest, self.summary).names)
+        return [name for name in columns if f"{name}_se" in columns]
 
     def run_curves(self, metric: str = "regret") -> pd.DataFrame:
         """A row for each run, indexed by policy, settings, user and seed, and a column for each round."""
-        runs = self._as_regret(self.runs, metric)
+        swept = comparison_of(self, metric).swept
         if self._finished is None:
             raise InputError("These results are tables alone, which hold no curve of a single run.")
-        index = pd.MultiIndex.from_frame(runs[["policy", *self.manifest["swept"], "user", "seed"]])
-        return pd.DataFrame(
-            run_curves(self._finished, metric), index, pd.Index(self.manifest["rounds"], name="round")
-        )
+        index = pd.MultiIndex.from_frame(self.runs[["policy", *swept.names, "user", "seed"]])
+        rounds = pd.Index(self.manifest["rounds"], name="round")
+        return pd.DataFrame(run_curves(self._finished, metric), index, rounds)
+
+    def best(self, baseline: str | None = None, *, metric: str = "regret") -> pd.DataFrame:
+        """The main table: a row for each policy in each world, at its best settings.
+
+        Half the users choose the settings for the other half, and the other way round, so `regret` is not
+        flattered by the choice. The settings that are named win on all runs, and `at_edge` lists those at an
+        end of their grid. `low` and `high` are the 95% interval of the paired `difference` from the baseline
+        at its best, which is by default the first policy.
+        """
+        return comparison_of(self, metric).best(baseline)
 
     def differences(
-        self, baseline: str | None = None, *, level: float = 0.95, metric: str = "regret"
+        self, baseline: str | None = None, *, level: float = LEVEL, metric: str = "regret"
     ) -> pd.DataFrame:
         """Each row's regret less a baseline's, paired by user and seed, with a t interval over users.
 
         The baseline is by default the first policy. A row meets it in the same world and at the same
-        settings, and otherwise at its best. The baseline's own rows meet its best one.
+        settings, and otherwise at its best, as `best` chooses it. The baseline's own rows meet its best.
         """
-        summary, runs = (self._as_regret(table, metric) for table in (self.summary, self.runs))
-        return comparisons.paired_differences(summary, runs, Axes.of(self.manifest), baseline, level)
+        return comparison_of(self, metric).differences(baseline, level)
 
     def quantiles(
-        self, levels: Sequence[float] = (0.05, 0.25, 0.5, 0.75, 0.95), *, metric: str = "regret"
+        self, levels: Sequence[float] = _QUARTILES_AND_TAILS, *, metric: str = "regret"
     ) -> pd.DataFrame:
         """Quantiles of the runs' final regrets."""
-        return comparisons.quantiles(self._as_regret(self.runs, metric), Axes.of(self.manifest), levels)
+        return comparison_of(self, metric).quantiles(levels)
 
-    def table(self, style: str = "markdown", *, metric: str = "regret") -> str:
-        """The regrets and their standard errors, as "markdown" or "latex"."""
+    def table(
+        self,
+        style: str = "markdown",
+        *,
+        kind: str = "summary",
+        baseline: str | None = None,
+        metric: str = "regret",
+    ) -> str:
+        """The table "summary", "best" or "differences" with 95% intervals, as "markdown" or "latex"."""
         if style not in _STYLES:
             raise unknown("table style", style, _STYLES)
-        names = ["policy", *self.manifest["swept"], metric, f"{metric}_se", "runs"]
-        return _STYLES[style](
-            self._as_regret(self.summary, metric)[names + comparisons.caveats(self.summary)]
-        )
+        return _STYLES[style](display.text_table(comparison_of(self, metric), kind, baseline))
 
     def figure(self, kind: str = "regret", *, metric: str = "regret") -> "Figure":
-        """Regret ± one standard error: by round ("regret"), "questions" asked, or each "sweep" key."""
-        from jaxbandits.results import figures
+        """A figure with 95% intervals.
+
+        "regret" has every curve by round, and "best" each policy's best curve in each world. The final regret
+        is set against the "questions" asked, the settings of the "worlds", or those of a policy's "sweep".
+        """
+        from jaxbandits.results.figures import StudyFigures  # late: matplotlib is slow to import
 
         if kind not in FIGURES and kind in self.metrics:
             kind, metric = "regret", kind
         if kind not in FIGURES:
             raise unknown("figure", kind, FIGURES)
-        if kind not in self._figure_kinds():
+        if (
+            figure := StudyFigures(comparison_of(self, metric), self.manifest, self._finished).draw(kind)
+        ) is None:
             raise InputError(f"These results have nothing to draw in the figure {kind!r}.")
-        title = self.manifest["study"] + " (unfinished)" * any(self.summary.get("missing_runs", []))
-        summary, curves = (
-            self._as_regret(t, metric).dropna(subset="regret") for t in (self.summary, self.curves)
-        )
-        is_level = metric in self.manifest.get("levels", ())
-        curves = curves.assign(is_level=True) if is_level else curves
-        figure = getattr(figures, f"{kind}_figure")(summary, curves, Axes.of(self.manifest), title)
-        for panel in figure.axes if metric != "regret" else ():
-            label = panel.get_ylabel().replace("regret", metric.replace("_", " "))
-            panel.set_ylabel(label.removeprefix("Cumulative ").capitalize() if is_level else label)
         return figure
-
-    def _figure_kinds(self) -> list[str]:
-        possible = {
-            "regret": True,
-            "questions": any(self.curves.get("questions_asked", [])),
-            "sweep": self.manifest["swept"],
-        }
-        return [kind for kind in FIGURES if possible[kind] and len(self.curves)]
 
     def save(self, folder: str | Path) -> None:
         """Write the three tables as CSV, regret.png and manifest.json. `load` and `report` can read them."""
@@ -135,8 +130,40 @@ class Results:
             store.begin({**self.manifest, "has_parts": False, "notes": list(self.notes)})
         write_tables(self, store.folder)
 
+    def _repr_markdown_(self) -> str:
+        """What a notebook shows: the main table and the notes."""
+        notes = (typesetting.escape_markdown(f"Note: {note}") for note in self.notes)
+        return "\n\n".join([self.table(kind="best"), display.BEST_EXPLANATION, display.EXPLANATION, *notes])
+
+
+def comparison_of(results: Results, metric: str = "regret") -> Comparison:
+    """The results' tables, ready to be compared on one metric."""
+    if metric not in results.metrics:
+        raise unknown("metric", metric, results.metrics)
+    swept = SweptSettings.of(results.manifest, results.summary)
+    return Comparison(results.summary, results.curves, results.runs, swept, metric)
+
+
+def _read_table(path: Path, manifest: Manifest) -> pd.DataFrame:
+    """A saved table. The manifest says which cells are text, such as the labels None and 0.10."""
+
+    def unquoted(text: str) -> str:
+        return re.sub(r"^'([=+@-])", r"\1", text)  # `write_csv` quotes what looks like a formula
+
+    header, labels = pd.read_csv(path, nrows=0).columns, job_labels(manifest)
+    labels.columns = ["policy", *SweptSettings.of(manifest, header).names]
+    texts = ["policy", *(key for key in labels if any(isinstance(value, str) for value in labels[key]))]
+    table = pd.read_csv(path, dtype=dict.fromkeys(texts, str), keep_default_na=False, na_values=[""])
+    for key in labels:
+        values = {str(value): value for value in labels[key].dropna()}
+        cells = (cell for cell in table[key].unique() if isinstance(cell, str))
+        if read := {cell: values.get(cell, unquoted(cell)) for cell in cells}:
+            table[key] = table[key].map(read)
+    return table.rename(columns=unquoted)
+
 
 def write_tables(results: Results, folder: Path) -> None:
+    """Write what `run` leaves in a folder, and remove an earlier report."""
     Store(folder).drop_report()
     for name in TABLES:
         write_csv(folder / f"{name}.csv", getattr(results, name))
@@ -144,33 +171,31 @@ def write_tables(results: Results, folder: Path) -> None:
         write_figure(results.figure(), folder / "regret.png")
 
 
-def _notes(summary: pd.DataFrame, manifest: Mapping[str, Any]) -> list[str]:
-    notes = []
-    for row in summary[summary["unconverged_fits"] > 0].to_dict("records"):
-        label = label_of(row["policy"], comparisons.values_of(row, manifest["swept"]))
-        remedy = (
-            "ridge or tolerance"
-            if FAMILIES[manifest["feedback"]].is_population
-            else "newton_steps or regularization"
-        )
+def _notes(comparison: Comparison, manifest: Manifest) -> list[str]:
+    notes, is_population = [], FAMILIES[manifest["feedback"]].is_population
+    remedy = "ridge or tolerance" if is_population else "newton_steps or regularization"
+    for _, row in comparison.summary[unconverged(comparison.summary)].iterrows():
+        label = describe(row, comparison.swept.names, row["policy"])
         notes.append(f"{label}: {row['unconverged_fits']:,} fits did not converge. Raise {remedy}.")
-    if manifest["jobs"][0]["users"] == 1:
+    if any(job["users"] == 1 for job in manifest["jobs"]):
         if manifest["seeds"] == 1:
             notes.append("With one run, standard errors need a second seed.")
-        elif not FAMILIES[manifest["feedback"]].is_population:
+        elif not is_population:
             notes.append("With one user, standard errors are over that user's seeds.")
-    return notes + comparisons.edge_warnings(summary, Axes.of(manifest))
+    return notes + comparison.notes()
 
 
 def collect(finished: FinishedRuns) -> Results:
-    manifest, tables = dict(finished.manifest), tables_of(finished)
-    notes = [
-        *finished.missing(),
-        *manifest["notes"],
-        *finished.store.notes,
-        *_notes(tables["summary"], manifest),
-    ]
-    return Results(**tables, notes=tuple(dict.fromkeys(notes)), manifest=manifest, _finished=finished)
+    """The results of the runs that a folder holds."""
+    results = Results(**tables_of(finished), notes=(), manifest=dict(finished.manifest), _finished=finished)
+    notes = [*finished.missing(), *finished.manifest["notes"], *finished.store.notes]
+    notes += _notes(comparison_of(results), finished.manifest)
+    return dataclasses.replace(results, notes=tuple(dict.fromkeys(notes)))
+
+
+def report_folder(folder: Path, metric: str) -> Path:
+    """Where the report on a metric goes."""
+    return folder if metric == "regret" else folder / "metrics" / metric
 
 
 def report(folder: str | Path, *, baseline: str | None = None, metric: str = "regret") -> Results:
@@ -181,21 +206,26 @@ def report(folder: str | Path, *, baseline: str | None = None, metric: str = "re
         baseline: The policy that paired differences are taken from. By default the first.
         metric: Any of the results' `metrics`. The files of another than regret go into metrics/NAME.
     """
+    from jaxbandits.results.figures import StudyFigures  # late: matplotlib is slow to import
+
     results, folder = Results.load(folder), Path(folder).expanduser()
     if results.runs.empty:
         raise InputError(f"{str(folder)!r} holds no finished run of its study. {' '.join(results.notes)}")
-    differences = results.differences(baseline, metric=metric)
+    comparison = comparison_of(results, metric)
+    best, differences = comparison.best(baseline), comparison.differences(baseline)
     if results.manifest.get("has_parts"):
         for name in TABLES:
             write_csv(folder / f"{name}.csv", getattr(results, name))
-    if metric != "regret":
-        prepare_folder(folder := folder / "metrics" / metric)
+    prepare_folder(folder := report_folder(folder, metric))
+    write_csv(folder / "best.csv", best)
     write_csv(folder / "differences.csv", differences)
-    write_csv(folder / "quantiles.csv", results.quantiles(metric=metric))
-    for style, suffix in (("markdown", "md"), ("latex", "tex")):
-        write_atomically(folder / f"summary.{suffix}", results.table(style, metric=metric).encode())
-        shown = differences.drop(columns=["low", "high"])
-        write_atomically(folder / f"differences.{suffix}", _STYLES[style](shown).encode())
-    for kind in results._figure_kinds():
-        write_figure(results.figure(kind, metric=metric), folder / f"{kind}.png", folder / f"{kind}.pdf")
+    write_csv(folder / "quantiles.csv", comparison.quantiles(_QUARTILES_AND_TAILS))
+    for name in display.KINDS:
+        table = display.text_table(comparison, name, baseline)
+        write_atomically(folder / f"{name}.md", typesetting.markdown(table).encode())
+        write_atomically(folder / f"{name}.tex", typesetting.latex(table).encode())
+    figures = StudyFigures(comparison, results.manifest, results._finished)
+    for kind in FIGURES:
+        if figure := figures.draw(kind):
+            write_figure(figure, folder / f"{kind}.png", folder / f"{kind}.pdf")
     return results

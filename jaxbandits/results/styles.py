@@ -3,7 +3,9 @@
 import itertools
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
+
+from matplotlib.typing import ColorType, LineStyleType
 
 from jaxbandits.studies.families import FAMILIES
 
@@ -20,30 +22,50 @@ COLORS = (
     "#332288",
     "#999933",
 )
-_DASHES = ("-", "--", "-.", ":")
-_MARKERS = "os^Dv<>PXh"
-_KNOWN = [*(list(family.policies) for family in FAMILIES.values())]
+_DASHES: tuple[LineStyleType, ...] = ("-", "--", "-.", ":")
+_MARKERS = "os^DvPX"  # filled, and then hollow
 
 
-def _usual_place(policy: str) -> int:
-    return next((group.index(policy) for group in _KNOWN if policy in group), zlib.crc32(policy.encode()))
+class LineStyle(TypedDict):
+    """Keywords of matplotlib's `plot`."""
+
+    color: ColorType
+    linestyle: LineStyleType
+    linewidth: float
+    marker: str
+    markersize: float
+    markerfacecolor: ColorType
 
 
-def style_at(place: int) -> dict[str, Any]:
-    """No two places have the same colour and dashes."""
-    turn, color = divmod(place, len(COLORS))
-    dashes = _DASHES[(color + turn) % len(_DASHES)] if turn < len(_DASHES) else (0, (turn, 1, 1, 1, 1, 1))
-    return {"color": COLORS[color], "linestyle": dashes, "marker": _MARKERS[(color + turn) % len(_MARKERS)]}
+def style_at(index: int, color: ColorType | None = None) -> LineStyle:
+    """The style with this index. No two have the same colour and dashes, and the first 14 differ in grey."""
+    cycle, hue = divmod(index, len(COLORS))
+    color = color or COLORS[hue]
+    return LineStyle(
+        color=color,
+        linestyle=_DASHES[(hue + cycle) % len(_DASHES)]
+        if cycle < len(_DASHES)
+        else (0, (cycle, 1, 1, 1, 1, 1)),
+        linewidth=1.3,
+        marker=_MARKERS[index % len(_MARKERS)],
+        markersize=5,
+        markerfacecolor="white" if index // len(_MARKERS) % 2 else color,
+    )
 
 
-def styles_of(policies: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A policy keeps its colour in every figure, unless another has it there."""
-    places: dict[str, int] = {}
-    ordered = sorted(set(policies), key=lambda policy: (_usual_place(policy), policy))
+def _usual_index(policy: str) -> int:
+    registries = (list(family.policies) for family in FAMILIES.values())
+    return next((names.index(policy) for names in registries if policy in names), zlib.crc32(policy.encode()))
+
+
+def styles_of(policies: Iterable[str]) -> dict[str, LineStyle]:
+    """A style for each policy. A policy keeps its colour in every figure, unless another has it there."""
+    indices: dict[str, int] = {}
+    ordered = sorted(set(policies), key=lambda policy: (_usual_index(policy), policy))
     for policy in ordered:
-        if (color := _usual_place(policy) % len(COLORS)) not in places.values():
-            places[policy] = color
-    free = (place for place in itertools.count() if place not in places.values())
+        if (hue := _usual_index(policy) % len(COLORS)) not in indices.values():
+            indices[policy] = hue
+    free = (index for index in itertools.count() if index not in indices.values())
     for policy in ordered:
-        places[policy] = places[policy] if policy in places else next(free)
-    return {policy: style_at(place) for policy, place in places.items()}
+        indices[policy] = indices[policy] if policy in indices else next(free)
+    return {policy: style_at(index) for policy, index in indices.items()}

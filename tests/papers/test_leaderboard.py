@@ -1,14 +1,14 @@
 import numpy as np
 import pandas as pd
 
-from scripts import leaderboard
+from jaxbandits.papers import leaderboard, search
 
 
 def test_the_search_finds_the_least_of_a_noisy_bowl_whatever_each_step_adds():
     random, steps = np.random.default_rng(0), np.arange(64) // 16
     places, wanted = random.uniform(-2, 2, (64, 2)), random.uniform(-2, 2, (2000, 2))
     values = ((places - [0.7, -0.4]) ** 2).sum(1) / 4 + random.normal(0, 0.1, 64) + steps / 5
-    least = wanted[leaderboard.smoothed(places, steps, values, wanted).argmin()]
+    least = wanted[search.smoothed(places, steps, values, wanted).argmin()]
     assert ((least - [0.7, -0.4]) ** 2).sum() / 4 < 0.05  # half the noise of one point
 
 
@@ -18,7 +18,7 @@ def test_the_interval_covers_a_known_gap_as_often_as_it_says():
     def covers():
         levels = random.uniform(1, 3, 30).repeat(2)
         runs = (pd.DataFrame(index | {"regret": f * levels * random.gamma(9, 1 / 9, 60)}) for f in (0.8, 1))
-        gap, reach = leaderboard.gap(*runs)
-        return abs(gap + 20) <= reach
+        gap, margin = leaderboard.relative_gap(*runs)
+        return abs(gap + 20) <= margin
 
     assert 0.9 < np.mean([covers() for _ in range(200)]) < 0.99

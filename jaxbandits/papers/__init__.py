@@ -1,0 +1,1 @@
+"""The papers' figures and the leaderboard, which `jaxbandits figures` draws."""

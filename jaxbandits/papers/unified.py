@@ -1,0 +1,85 @@
+"""Figures 1 to 3 of the unified paper, on a click log, with ridges of 10."""
+
+import hashlib
+import importlib.metadata
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+import jaxbandits
+from jaxbandits.core import limits
+from jaxbandits.core.settings import whole
+from jaxbandits.io.files import read_bytes
+from jaxbandits.io.writing import prepare_folder, write_csv
+from jaxbandits.papers.request import FigureRequest
+from jaxbandits.results.comparisons import MARGIN
+from jaxbandits.results.panels import INTERVAL, draw_means, new_figure
+from jaxbandits.results.selection import t_quantile
+
+_PARTS = ["combined", "long", "short", "factorization"]
+_SIZES = [1000, 3000, 7000, 15_000]
+_SHARES = [0.05, 0.2, 0.4, 0.6]
+# The shares of new items and new users, for ratios of 1/8 to 8.
+_MIXES = [(0.05, 0.4), (0.1, 0.2), (0.2, 0.2), (0.2, 0.1), (0.4, 0.05)]
+_LABELS = {"sample_events": "Events", "ratio": "New items over new users", "new_users": "Share of new users"}
+_LABELS |= {"new_items": "Share of new items", "rank": "Normalised average rank", "seconds": "Seconds"}
+
+
+def _log_of(request: FigureRequest) -> Path:
+    """--data if it is a file or the folder of eshop, and otherwise ml-latest-small."""
+    if request.data and (request.data.is_file() or any(request.data.glob("e-shop*"))):
+        return request.data
+    return request.find("ratings.csv", "ml-latest-small", "grouplens.org; or give a click log of your own")
+
+
+def _ranks(
+    request: FigureRequest, models: list[str], **changes: float | list[int] | list[float]
+) -> pd.DataFrame:
+    """The summary of `rank`. It is stored under a hash of its inputs, so that a stopped command goes on."""
+    log, seeds = (
+        _log_of(request),
+        whole(1, limits.SEEDS)("seeds", 3 if request.seeds is None else request.seeds),
+    )
+    settings = {"ridge": 10, "seed": range(seeds), "sample_events": _SIZES[-1], **changes}
+    digest = hashlib.sha256(repr([importlib.metadata.version("jaxbandits"), models, settings]).encode())
+    for file in filter(Path.is_file, [log, *sorted(log.rglob("*")), request.items or log]):
+        digest.update(read_bytes(file))
+    if not (path := request.out / "unified" / f"{digest.hexdigest()[:24]}.csv").exists():
+        prepare_folder(path.parent)
+        ranking = jaxbandits.rank(log, items=request.items, models=models, settings=settings)
+        request.notes.extend(ranking.notes)
+        write_csv(path, ranking.summary)
+    return pd.read_csv(path)
+
+
+def unified_figure(request: FigureRequest) -> Figure:
+    """Rank and time against the log's size, and rank against its shares of new users and items."""
+    request.refuse("problem", "users", "horizon", "board")
+    sizes = _ranks(request, _PARTS, sample_events=_SIZES)
+    mixes = (_ranks(request, _PARTS, new_items=i, new_users=u).assign(ratio=i / u) for i, u in _MIXES)
+    experiments = {
+        "Figure 1": (sizes, "sample_events", "rank"),
+        "Figure 2, left": (pd.concat(mixes), "ratio", "rank"),
+        "Figure 2, right": (sizes, "sample_events", "seconds"),
+        "Figure 3a": (
+            _ranks(request, ["long", "long-avg", "factorization"], new_users=_SHARES),
+            "new_users",
+            "rank",
+        ),
+        "Figure 3b": (
+            _ranks(request, ["short", "short-avg", "factorization"], new_items=_SHARES),
+            "new_items",
+            "rank",
+        ),
+    }
+    figure, panels = new_figure(len(experiments))
+    tables = []
+    for panel, (title, (table, x, y)) in zip(panels, experiments.items(), strict=True):
+        points = table.groupby(["model", x], sort=False)[y].agg(["mean", "sem", "count"])
+        points[MARGIN] = points.pop("sem") * t_quantile(points.pop("count"))
+        draw_means(panel, points.reset_index(names=["policy", "x"]), title)
+        panel.set(xlabel=_LABELS[x], ylabel=f"{_LABELS[y]} {INTERVAL}")
+        tables.append(table.assign(figure=title))
+    write_csv(request.out / "unified.csv", pd.concat(tables))
+    return figure

@@ -1,0 +1,118 @@
+"""`jaxbandits figures`, with made-up runs in place of simulation."""
+
+import itertools
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxbandits
+from jaxbandits.papers import dueling, leaderboard
+from jaxbandits.papers.request import FigureRequest
+from jaxbandits.studies.files import load_study
+from tests.results.folders import write_folder
+
+BEST_EXPLORATION = 3.0
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """What `run` is asked for. A policy's regret is least at BEST_EXPLORATION, and grows with its name."""
+    made = []
+
+    def run(name, *, policies, settings, users, seeds, out, **options):
+        made.append({"study": name, "policies": policies, "users": users, **(settings or {}), **options})
+        study, jobs, rng = load_study(name), [], np.random.default_rng(len(made))
+        for policy in policies or study.policies:
+            given = {**study.settings, **(settings or {}).get(policy, {})}
+            grid = {key: values for key, values in given.items() if np.size(values) > 1}
+            for values in itertools.product(*grid.values()):
+                point = dict(zip(grid, values, strict=True))
+                exploration = (given | point).get("exploration", BEST_EXPLORATION)
+                level = (10 + len(policy)) * (1 + np.log(exploration / BEST_EXPLORATION) ** 2)
+                jobs.append((policy, point, level * rng.gamma(900, 1 / 900, (users, seeds))))
+        return write_folder(out, jobs, [key for key, values in study.settings.items() if len(values) > 1])
+
+    monkeypatch.setattr(jaxbandits, "run", run)
+    return made
+
+
+@pytest.mark.parametrize("name", ["duels", "assortments", "ablations"])
+def test_a_figure_is_saved_beside_its_runs(name, command, calls, tmp_path):
+    status, _, error = command(
+        f"figures {name} --problem synthetic --users 4 --seeds 2 --horizon 100 --out drawn"
+    )
+    assert status == 0, error
+    assert (tmp_path / f"drawn/{name}.pdf").read_bytes().startswith(b"%PDF")
+    assert (tmp_path / f"drawn/{name}.png").read_bytes().startswith(b"\x89PNG")
+    for call in calls:
+        assert call["horizon"] == 100 and set(
+            jaxbandits.Results.load(f"drawn/{call['study']}").summary["runs"]
+        ) == {8}
+    assert len(calls) == (2 if name == "ablations" else 1)
+
+
+def test_each_panel_has_its_own_problem(calls, tmp_path):
+    taggings = np.random.default_rng(0).integers(0, 40, (900, 3))
+    text = pd.DataFrame(taggings, columns=["userID", "artistID", "tagID"]).to_csv(sep="\t", index=False)
+    with zipfile.ZipFile(tmp_path / "hetrec2011-lastfm-2k.zip", "w") as archive:
+        archive.writestr("user_taggedartists.dat", text)
+    for data in (tmp_path, tmp_path / "hetrec2011-lastfm-2k.zip"):
+        figure = dueling.regrets_figure("duel", FigureRequest(tmp_path, ["lastfm", "synthetic"], data, 3, 2))
+        assert [panel.get_title() for panel in figure.axes] == ["Last.FM", "Synthetic"]
+        assert calls[-2]["data"].arms.shape == (40, 10) and calls[-1]["data"] is None
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("duels --data ok", "needs user_taggedartists.dat of hetrec2011-lastfm-2k.zip"),
+        ("assortments --problem movielens --data absent", "user_taggedmovies.dat.*'absent' does not hold it"),
+        ("leaderboard", "needs arms.npy of conduel-synthetic.*--data is not given"),
+        ("unified", "needs ratings.csv of ml-latest-small"),
+        ("unified --users 3", "--users does not apply"),
+        ("ablations --problem lastfm", "synthetic problem alone"),
+        ("leaderboard --problem synthetic --users 49", "from 1 to 48, but is 49"),
+        ("duel", "Did you mean 'duels'"),
+        ("duels --problem lastfn", "Did you mean 'lastfm'"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_played(line, message, command, calls):
+    status, _, error = command(f"figures {line} --out drawn")
+    assert status == 2 and pd.Series(error).str.contains(message).item() and not calls
+
+
+def test_the_leaderboard_tunes_on_other_users_and_seeds_than_it_reports(command, calls, monkeypatch):
+    left_out = set(leaderboard.FAMILIES["duel"].policies) - {"conduel", "maxinp", "rconucb-diff", "uniform"}
+    monkeypatch.setattr(leaderboard, "_LEFT_OUT", left_out)
+    assert command("figures leaderboard --board duel-synthetic --users 6 --seeds 2 --out drawn")[0] == 0
+    table = pd.read_csv("drawn/leaderboard.csv", index_col="policy")
+    assert table["role"].tolist() == ["ours", "finalist", "finalist", "rival", "rival"]
+    assert table.loc[["conduel", "maxinp"], "exploration"].tolist() == pytest.approx(
+        [BEST_EXPLORATION] * 2, 0.1
+    )
+    assert table.loc["conduel", "gap"] == pytest.approx(100 * (17 / 13 - 1), abs=5)
+    assert table["runs"].tolist() == [12, 12, 12, 6, 6]
+    assert all(
+        call["first_user"] >= 6 and call["first_seed"] < calls[-1]["first_seed"] for call in calls[:-2]
+    )
+    assert [call["first_user"] for call in calls[-2:]] == [0, 0]
+
+
+def test_the_unified_figure_goes_on_from_its_tables_unless_the_log_changed(command, monkeypatch, tmp_path):
+    ranked = []
+
+    def rank(log, *, items, models, settings):
+        ranked.append(log)
+        grid = {"model": models} | {key: list(np.ravel(values)) for key, values in settings.items()}
+        summary = pd.DataFrame(itertools.product(*grid.values()), columns=list(grid))
+        summary = summary.assign(rank=0.2 + summary["seed"] / 100, seconds=1.0)
+        return jaxbandits.Ranking(summary=summary, cells=None, filters=None, models={}, notes=(), manifest={})
+
+    monkeypatch.setattr(jaxbandits, "rank", rank)
+    monkeypatch.setattr("jaxbandits.io.writing.write_figure", lambda *arguments: None)
+    for text, count in (("one log", 8), ("one log", 8), ("another log", 16)):
+        (tmp_path / "log.csv").write_text(text)
+        assert command("figures unified --data log.csv --out drawn")[0] == 0 and len(ranked) == count
+    assert pd.read_csv("drawn/unified.csv")["figure"].nunique() == 5
