@@ -4,10 +4,9 @@ from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxbandits._xla.forms import inner
-from jaxbandits._xla.lanes import stored
 from jaxbandits._xla.loops import one_run_at_a_time
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import Scalar, pytree, static
@@ -85,19 +84,15 @@ class UnifiedBandit:
     def estimates(self, state: UnifiedState, context: Context) -> tuple[Array, Array]:
         """The score y and the width σ of every item."""
         user, vector = context.offer.visitor()
+        offered = Rows(np.zeros(1, int), jnp.atleast_1d(user), vector[None], context.offer.features, 1, 1)
         scores = variances = jnp.zeros(len(context.offer.features))
-        for name, term in self.model.blocks(
-            Rows(0, user, vector[None], context.offer.features, 1, 1)
-        ).items():
+        for name, term in self.model.blocks(offered).items():
             weights, whiteners = state.blocks[name]
-            if name in ("item", "intercept"):  # one vector, and all groups
-                x = stored(term.table[0])
-                scores += inner(weights.T, x)
-                points = inner(whiteners.T, x)
-            else:
-                scores += inner(term.table.T, stored(weights[term.groups]))
-                points = inner(stored(whiteners[term.groups]).T[:, :, None], term.table.T)
-            variances += inner(points, points)
+            if name not in ("item", "intercept"):  # one group's weights meet every item's features
+                weights, whiteners = weights[term.groups], whiteners[term.groups]
+            whitened = jnp.vecdot(whiteners, term.table[:, None])
+            scores += jnp.vecdot(weights, term.table)
+            variances += jnp.vecdot(whitened, whitened)
         return scores, jnp.sqrt(variances)
 
     def select(self, key: Array, state: UnifiedState, context: Context) -> Action:
@@ -105,7 +100,7 @@ class UnifiedBandit:
         bonus = self.exploration * widths
         if self.printed_bonus:
             bonus = jax.nn.sigmoid(scores + bonus) - jax.nn.sigmoid(scores - bonus)
-        return Action.showing(pick_best(key, stored(scores + bonus), context.offer.usable)[None], "click")
+        return Action.showing(pick_best(key, scores + bonus, context.offer.usable)[None], "click")
 
     def observation(self, state: object, context: Context, action: Action, feedback: Feedback) -> Observation:
         user, vector = context.offer.visitor()
@@ -125,8 +120,6 @@ class UnifiedBandit:
     def refit(
         self, state: UnifiedState, history: Observation, count: Array, setup: Population
     ) -> UnifiedState:
-        # Unless they depend on the state, XLA lifts work on the whole history out of a refit that is not due.
-        state, history, count = stored((state, history, count))
         rows, counts = history.rows(setup, count), jnp.arange(len(history.item)) < count
         terms = self.model.blocks(rows)
         problem = self.model.problem(terms, rows, history.reward, counts)

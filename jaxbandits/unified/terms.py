@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla.forms import inner
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.limits import check_bytes
 from jaxbandits.core.pytree import pytree, record, static
@@ -17,12 +16,7 @@ from jaxbandits.core.validation import is_traced
 from jaxbandits.numerics.kernels import Kernel, feature_map, is_exact, kernel_matrix
 from jaxbandits.unified.sparse import PagedMatrix, add_at, gather, paged, sum_by
 
-_UNROLLED = 48  # a written-out sum fuses with its gather, and a reduce does not
 _PRODUCTS_PER_ENTRY = 64  # a matrix product's multiplications in the time of one scattered entry
-
-
-def _dot_columns(a: Array, b: Array) -> Array:
-    return inner(a, b) if 0 < len(a) <= _UNROLLED else (a * b).sum(0)
 
 
 @pytree
@@ -48,7 +42,7 @@ class DenseCells:
         return sum_by(coefficients[:, None] * self.features, self.groups, self.count)
 
     def scores(self, weights: Array) -> Array:
-        return _dot_columns(self.features.T, gather(weights, self.groups).T)
+        return jnp.vecdot(self.features, gather(weights, self.groups))
 
     def product(self, coefficients: Array) -> Array:
         return self.scores(self.weights(coefficients))
