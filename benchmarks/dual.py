@@ -1,12 +1,12 @@
-"""The dual solver beside SciPy's conjugate gradient on the sparse primal, and a dense solve of Eq. 5.
+"""The dual solvers beside SciPy's conjugate gradient on the sparse primal, and a dense solve of Eq. 5.
 
-All three solve one problem: squared loss, ridges of 1, and Eq. 5's global intercept. Each iterative solver
+All solve one problem: squared loss, ridges of 1, and Eq. 5's global intercept. Each iterative solver
 gets the loosest tolerance at which its weights are within 1e-4 of the exact ones, and the same arrays.
 """
 
 import bisect
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 import scipy.linalg
@@ -19,6 +19,7 @@ from jaxbandits import fit_unified
 ACCURACY, MOST_DENSE_ROWS = 1e-4, 15_000
 ATTRIBUTES = (4, 14, 6, 2, 2, 5)  # the values of each one-hot attribute, as in the e-shop log
 Log = tuple[np.ndarray, ...]
+Method = Callable[[Log, float], tuple[np.ndarray, int]]  # (log, tolerance) -> the weights, and the steps
 
 
 def make_log(rows: int) -> Log:
@@ -41,7 +42,7 @@ def design(log: Log) -> scipy.sparse.csr_array:
         size, flat = vectors.shape[1], np.flatnonzero(vectors != 0)
         rows, columns = np.divmod(flat, size)
         starts = np.searchsorted(rows, np.arange(len(groups) + 1)).astype(np.int32)
-        parts: Any = (
+        parts = (
             vectors.ravel()[flat].astype(float),
             (groups[rows] * size + columns).astype(np.int32),
             starts,
@@ -74,25 +75,29 @@ def dense(log: Log) -> np.ndarray:
     return design(log).T @ (free - pull * free.sum() / pull.sum())
 
 
-def ours(log: Log, tolerance: float | None) -> tuple[np.ndarray, int]:
-    fit = fit_unified(*log, item_ridge=1, user_ridge=1, intercept="global", tolerance=tolerance)
+def ours(log: Log, tolerance: float, solver: str | None = None) -> tuple[np.ndarray, int]:
+    fit = fit_unified(
+        *log, item_ridge=1, user_ridge=1, intercept="global", tolerance=tolerance, solver=solver
+    )
     return np.append(np.asarray(fit.theta), np.asarray(fit.beta)), int(fit.steps)
 
 
-def loosest(solver: Callable[[Log, float], tuple[np.ndarray, int]], log: Log, exact: np.ndarray) -> float:
+def loosest(solver: Method, log: Log, exact: np.ndarray) -> float:
     tolerances = 10 ** -np.arange(3.75, 7.5, 0.25)
     place = bisect.bisect(tolerances, False, key=lambda t: abs(solver(log, t)[0] - exact).max() <= ACCURACY)
     if place == len(tolerances):
-        raise RuntimeError(f"{solver.__name__} never came within {ACCURACY} of the exact weights.")
+        raise RuntimeError(f"{solver} never came within {ACCURACY} of the exact weights.")
     return tolerances[place]
 
 
 def _compare(rows: int) -> Rows:
     log = make_log(rows)
     first, second = (timed(ours, log, 0.9)[0] for _ in range(2))
-    own = {"compile_s": first - second, "peak_gb": peak_gigabytes()}
+    first_call = {"compile_s": first - second, "peak_gb": peak_gigabytes()}
     exact = conjugate_gradient(log, 1e-10)[0]
-    solvers: dict[str, Any] = {"jaxbandits": ours, "SciPy CG": conjugate_gradient}
+    solvers: dict[str, Method] = {"jaxbandits": ours, "SciPy CG": conjugate_gradient}
+    if rows <= MOST_DENSE_ROWS:
+        solvers["jaxbandits, nesterov"] = partial(ours, solver="nesterov")
     tolerances = {name: loosest(solver, log, exact) for name, solver in solvers.items()}
     runs = [{name: timed(solvers[name], log, tolerances[name]) for name in solvers} for _ in range(REPEATS)]
     for name in solvers:
@@ -100,7 +105,7 @@ def _compare(rows: int) -> Rows:
         row = {"rows": rows, "code": name, "seconds": np.median(times), "error": abs(weights - exact).max()}
         row |= {"steps": steps, "ns_a_step_and_row": 1e9 * np.median(times) / steps / rows}
         yield row | (
-            ratio_of(times, (run["SciPy CG"][0] for run in runs)) | own if name == "jaxbandits" else {}
+            ratio_of(times, (run["SciPy CG"][0] for run in runs)) | first_call if name == "jaxbandits" else {}
         )
     if rows <= MOST_DENSE_ROWS:
         seconds, weights = timed(dense, log)

@@ -1,7 +1,6 @@
 """Kernels that replace the inner product of contexts or of item features."""
 
-from typing import Any
-
+import chex
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,6 +8,7 @@ from jax import Array
 from jaxbandits.core.pytree import Scalar, pytree, static
 
 KERNELS = ("linear", "rbf")
+Numbers = Array | np.ndarray  # NumPy's where the values are known before a fit is traced
 
 
 @pytree
@@ -36,8 +36,9 @@ def is_exact(kernel: Kernel | None) -> bool:
     return kernel is not None and kernel.features is None
 
 
-def kernel_matrix(kernel: Kernel, left: Array, right: Array) -> Array:
-    """k between left[…, m, d] and right[…, n, d] -> […, m, n]."""
+def kernel_matrix(kernel: Kernel, left: Numbers, right: Numbers) -> Array:
+    """The kernel's values […, m, n] between left[…, m, d] and right[…, n, d]."""
+    chex.assert_equal_shape_suffix([left, right], 1)
     if kernel.name == "rbf":
         # A shift changes no distance, and keeps the expanded square from cancelling.
         left, right = left - left[..., :1, :], right - left[..., :1, :]
@@ -48,8 +49,8 @@ def kernel_matrix(kernel: Kernel, left: Array, right: Array) -> Array:
     return jnp.exp(-jnp.maximum(squares, 0) / (2 * kernel.bandwidth**2))
 
 
-def feature_map(kernel: Kernel | None, vectors: Any) -> Any:
-    """vectors[…, d] as the features whose inner products stand for the kernel (Rahimi and Recht)."""
+def feature_map(kernel: Kernel | None, vectors: Numbers) -> Numbers:
+    """Random features of vectors[…, d], whose inner products approximate the kernel (Rahimi and Recht)."""
     if kernel is None or kernel.features is None or kernel.name == "linear":
         return vectors
     pairs = kernel.features // 2

@@ -16,24 +16,18 @@ from jaxbandits.numerics import gram
 from jaxbandits.numerics.kernels import rbf_or_none
 from jaxbandits.numerics.sampling import pick_best
 from jaxbandits.policies.settings import Exploration, RefitEvery
+from jaxbandits.unified import settings
 from jaxbandits.unified.losses import LOSSES, SQUARED
-from jaxbandits.unified.model import Rows, UnifiedModel, group_whiteners, intercept_of, term_ridges
+from jaxbandits.unified.model import MODELS, TERMS, Rows, UnifiedModel, group_whiteners, intercept_of
 from jaxbandits.unified.online import Blocks, OnlineTerm, refitted, with_row
-from jaxbandits.unified.settings import (
-    ContextBandwidth,
-    Intercept,
-    ItemBandwidth,
-    ItemRidge,
-    LossName,
-    Ridge,
-    SolverName,
-    Tolerance,
-    UserRidge,
-)
 from jaxbandits.unified.terms import Term
 
+EXPLORATION = 2.36  # the paper's c
 
-class Observation(NamedTuple):
+
+class Visit(NamedTuple):
+    """One row of the history."""
+
     item: Array
     user: Array
     context: Array  # [d]
@@ -41,22 +35,22 @@ class Observation(NamedTuple):
     reward: Array
 
     def rows(self, setup: Population, count: Array | None = None) -> Rows:
-        """Of a stack of observations."""
+        """The rows of a stack of visits, of which the first `count` are filled."""
         return Rows(*self[:4], setup.items, setup.users, in_use=count)
 
 
 @pytree
 class UnifiedState:
     blocks: Blocks
-    gap: Array  # of the last solve
+    gap: Array  # of the last refit
     unconverged_fits: Array
 
 
 @pytree
 class UnifiedBandit:
-    """Play the item of largest y + cσ; update A_i and B_j; step the weights; now and then solve the dual.
+    """Play the item of largest y + cσ; update A_i and B_j; step the weights; now and then refit on all rows.
 
-    A `period` in rounds, in place of "doubling", is the mini-batch rule: the weights rest between solves.
+    A `period` in rounds, in place of "doubling", is the mini-batch rule: the weights rest between refits.
     """
 
     model: UnifiedModel
@@ -67,8 +61,10 @@ class UnifiedBandit:
 
     @property
     def refit_every(self) -> int | str | None:
-        """With one block and squared loss the step is exact, so there is nothing left to solve."""
-        is_exact = self.model.loss is SQUARED and len(self.model.block_names) == 1
+        """When to refit, or None where the row step is exact: with one block and squared loss."""
+        terms = MODELS[self.model.name].terms
+        one_block = terms == ("item",) or (terms == ("user",) and self.model.intercept == "none")
+        is_exact = one_block and self.model.loss is SQUARED
         return None if is_exact and self.period in (1, "doubling") else self.period
 
     def init(self, key: Array, setup: Population, capacity: int) -> UnifiedState:
@@ -77,8 +73,9 @@ class UnifiedBandit:
             whitener = gram.ridge_whitener(self.model.ridge(name), shape[1])
             return OnlineTerm(jnp.zeros(shape), jnp.broadcast_to(whitener, (*shape, shape[1])))
 
-        vectors = jnp.zeros((1, setup.context_dimension)), jnp.zeros((1, setup.item_dimension))
-        terms = self.model.blocks(Rows(0, 0, *vectors, setup.items, setup.users))
+        x, z = jnp.zeros((1, setup.context_dimension)), jnp.zeros((1, setup.item_dimension))
+        ids = np.zeros(1, int)
+        terms = self.model.blocks(Rows(ids, ids, x, z, setup.items, setup.users))
         return UnifiedState({name: start(name, t) for name, t in terms.items()}, jnp.zeros(()), jnp.int32(0))
 
     def estimates(self, state: UnifiedState, context: Context) -> tuple[Array, Array]:
@@ -102,24 +99,20 @@ class UnifiedBandit:
             bonus = jax.nn.sigmoid(scores + bonus) - jax.nn.sigmoid(scores - bonus)
         return Action.showing(pick_best(key, scores + bonus, context.offer.usable)[None], "click")
 
-    def observation(self, state: object, context: Context, action: Action, feedback: Feedback) -> Observation:
+    def observation(self, state: object, context: Context, action: Action, feedback: Feedback) -> Visit:
         user, vector = context.offer.visitor()
-        return Observation(action.index[0], user, vector, context.shown(action)[0], feedback.reward)
+        return Visit(action.index[0], user, vector, context.shown(action)[0], feedback.reward)
 
     def update(
         self, state: UnifiedState, context: Context, action: Action, feedback: Feedback
     ) -> UnifiedState:
-        observed = jax.tree.map(
-            lambda x: jnp.asarray(x)[None], self.observation(state, context, action, feedback)
-        )
-        row, steps = self.model.blocks(observed.rows(context.setup)), self.refit_every in (None, "doubling")
+        visit = jax.tree.map(lambda x: jnp.array([x]), self.observation(state, context, action, feedback))
+        row, steps = self.model.blocks(visit.rows(context.setup)), self.refit_every in (None, "doubling")
         blocks = with_row(state.blocks, row, feedback.reward, self.model.loss, steps)
         return UnifiedState(blocks, state.gap, state.unconverged_fits)
 
-    @one_run_at_a_time
-    def refit(
-        self, state: UnifiedState, history: Observation, count: Array, setup: Population
-    ) -> UnifiedState:
+    @one_run_at_a_time  # three times as fast on a CPU, where runs would wait for the slowest
+    def refit(self, state: UnifiedState, history: Visit, count: Array, setup: Population) -> UnifiedState:
         rows, counts = history.rows(setup, count), jnp.arange(len(history.item)) < count
         terms = self.model.blocks(rows)
         problem = self.model.problem(terms, rows, history.reward, counts)
@@ -142,27 +135,29 @@ class UnifiedBandit:
 def unified_bandit(
     model: str,
     *,
-    exploration: Exploration = 2.36,
-    ridge: Ridge = 1.0,
-    item_ridge: ItemRidge = None,
-    user_ridge: UserRidge = None,
-    loss: LossName = "squared",
-    intercept: Intercept = None,
+    exploration: Exploration = EXPLORATION,
+    ridge: settings.Ridge = 1.0,
+    item_ridge: settings.ItemRidge = None,
+    user_ridge: settings.UserRidge = None,
+    loss: settings.LossName = "squared",
+    intercept: settings.Intercept = None,
     bonus: Annotated[
         str, Setting(one_of(["score", "printed"]), "y + cσ, or the paper's printed rule")
     ] = "score",
     refit_every: RefitEvery = "doubling",
-    tolerance: Tolerance = 1e-3,
-    solver: SolverName = None,
-    context_bandwidth: ContextBandwidth = None,
-    item_bandwidth: ItemBandwidth = None,
+    tolerance: settings.Tolerance = 1e-3,
+    solver: settings.SolverName = None,
+    context_bandwidth: settings.ContextBandwidth = None,
+    item_bandwidth: settings.ItemBandwidth = None,
     kernel_features: Annotated[int, Setting(even, "Random features that stand for a kernel")] = 64,
 ) -> UnifiedBandit:
+    """The online policy for one of the unified models, from its settings."""
     if (intercept := intercept_of(model, intercept, "online")) not in ("penalized", "none"):
         raise InputError(f"Online, the intercept is 'penalized' or 'none', not {intercept!r}.")
     if bonus == "printed" and loss != "logistic":
         raise InputError("bonus=printed is the paper's rule for loss=logistic.")
-    ridges = term_ridges(*(ridge if own is None else own for own in (item_ridge, user_ridge)))
+    ridges = dict.fromkeys(TERMS, ridge if item_ridge is None else item_ridge)
+    ridges["user"] = ridge if user_ridge is None else user_ridge
     kernels = (rbf_or_none(width, kernel_features) for width in (context_bandwidth, item_bandwidth))
     unified = UnifiedModel(model, intercept, LOSSES[loss], ridges, *kernels, solver=solver)
     return UnifiedBandit(unified, exploration, tolerance, bonus == "printed", refit_every)

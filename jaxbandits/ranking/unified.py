@@ -3,7 +3,6 @@
 import dataclasses
 import time
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,20 +12,21 @@ import scipy.sparse
 
 from jaxbandits.core.errors import InputError, SimulationError
 from jaxbandits.core.limits import check_bytes
+from jaxbandits.core.pytree import Scalar
 from jaxbandits.core.records import Population
 from jaxbandits.engine.replay import Clicks, replay
-from jaxbandits.numerics.kernels import Kernel, feature_map, is_exact, kernel_matrix, rbf_or_none
-from jaxbandits.policies.unified import unified_bandit
+from jaxbandits.numerics.kernels import Kernel, Numbers, feature_map, is_exact, kernel_matrix, rbf_or_none
+from jaxbandits.policies.unified import EXPLORATION, UnifiedBandit
 from jaxbandits.ranking.features import Training, merged
 from jaxbandits.ranking.recommender import Factor, factor, item_bias
 from jaxbandits.unified.dual import DualSolution, has_finite_intercepts, solve_dual
 from jaxbandits.unified.losses import LOSSES
-from jaxbandits.unified.model import Rows, UnifiedModel, group_whiteners, intercept_of, term_ridges
+from jaxbandits.unified.model import TERMS, Rows, UnifiedModel, group_whiteners, intercept_of
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """The keyword-only fields are settings."""
+    """How `rank` fits one unified model. The keyword-only fields are its settings."""
 
     model: str
     _: dataclasses.KW_ONLY
@@ -49,13 +49,13 @@ class Options:
         features = None if isinstance(self.kernel_features, str) else self.kernel_features
         return [rbf_or_none(width, features) for width in (self.context_bandwidth, self.item_bandwidth)]
 
-    def assembled(self, values: Mapping[str, Any]) -> UnifiedModel:
-        """`values` has ridges by term, which default to 1, and may replace the bandwidths."""
+    def assembled(self, values: Mapping[str, Scalar]) -> UnifiedModel:
+        """The model with the ridges in `values`, by term, or else 1. `values` may also set bandwidths."""
         kernels = (
             kernel and dataclasses.replace(kernel, bandwidth=values.get(name, kernel.bandwidth))
             for name, kernel in zip(("context_bandwidth", "item_bandwidth"), self.kernels, strict=True)
         )
-        ridges = {name: values.get(name, default) for name, default in term_ridges(1.0, 1.0).items()}
+        ridges = {name: values.get(name, 1.0) for name in TERMS}
         return UnifiedModel(
             self.model, str(self.intercept), LOSSES[self.loss], ridges, *kernels, solver=self.solver
         )
@@ -71,21 +71,18 @@ def replayed_rows(
     training: Training, options: Options, ridges: Mapping[str, float], refit_every: int | str, seed: int
 ) -> tuple[pd.DataFrame, float]:
     """The rows that the online policy collects from the training clicks, and the seconds of compilation."""
-    given: dict[str, Any] = {} if options.exploration is None else {"exploration": options.exploration}
-    policy = unified_bandit(options.model, refit_every=refit_every, tolerance=options.tolerance, **given)
     intercept = "none" if options.intercept == "none" else "penalized"
-    policy = dataclasses.replace(
-        policy, model=dataclasses.replace(options.assembled(ridges), intercept=intercept)
-    )
+    model = dataclasses.replace(options.assembled(ridges), intercept=intercept)
+    exploration = EXPLORATION if options.exploration is None else options.exploration
+    policy = UnifiedBandit(model, exploration, options.tolerance, printed_bonus=False, period=refit_every)
     clicks = training.sessions.clicks
     contexts = training.contexts[clicks["previous"]]
     if training.ratios is not None:
         contexts = np.hstack([contexts, training.ratios[clicks["user"]]])
     setup = Population(*training.shape[::-1], contexts.shape[1], training.features.shape[1])
     check_bytes(24 * sum(training.shape) * contexts.shape[1] ** 2, "A replay", "Use fewer attributes.")
-    logged = Clicks(
-        *map(jnp.asarray, (clicks["user"].to_numpy(np.int32), contexts, clicks["item"].to_numpy(np.int32)))
-    )
+    users, items = (jnp.asarray(clicks[name].to_numpy(np.int32)) for name in ("user", "item"))
+    logged = Clicks(users, jnp.asarray(contexts), items)
     inputs = policy, setup, training.features, logged, np.uint32(seed)
     began = time.perf_counter()
     program = jax.jit(replay).lower(*inputs).compile()
@@ -97,22 +94,20 @@ def replayed_rows(
     return clicks[["user", "previous"]].assign(item=np.asarray(pulled), reward=rewards), compile_seconds
 
 
-def _outer_products(vectors: Any) -> np.ndarray:
+def _outer_products(vectors: Numbers) -> np.ndarray:
     x = np.asarray(vectors, float)
     return (x[:, :, None] * x[:, None, :]).reshape(len(x), -1)
 
 
-def _as_factor(name: str, by_group: Any, by_vector: Any, new_user: np.ndarray | None = None) -> Factor:
-    """A term's table of groups × feature vectors, turned so that items are on the right."""
+def _as_factor(name: str, by_group: np.ndarray, by_vector: np.ndarray, prior: np.ndarray | None) -> Factor:
+    """A term's table of groups × feature vectors, with items on the right. A new user gets `prior`."""
     if name == "intercept":
         return item_bias(by_group[:, 0])
     if name in ("item", "user_context"):
         return factor("previous" if name == "item" else "user", by_vector, by_group)
-    return (
-        Factor("all", by_group, by_vector)
-        if name == "average"
-        else factor("user", by_group, by_vector, new_user)
-    )
+    if name == "average":
+        return Factor("all", by_group, by_vector)
+    return factor("user", by_group, by_vector, prior)
 
 
 def training_rows(training: Training, options: Options, rows: pd.DataFrame | None = None) -> pd.DataFrame:
@@ -121,9 +116,9 @@ def training_rows(training: Training, options: Options, rows: pd.DataFrame | Non
         compares = options.model == "preferences"
         rows = training.pairs.assign(previous=0, reward=1) if compares else training.rewarded()
     # Without a term that reads them, users or contexts do not tell rows apart.
-    blind = {"previous": 0} if options.model.startswith("long") else {}
-    blind |= {"user": 0} if options.model.startswith("short") and training.ratios is None else {}
-    return merged(rows.assign(**blind))
+    unread = {"previous": 0} if options.model.startswith("long") else {}
+    unread |= {"user": 0} if options.model.startswith("short") and training.ratios is None else {}
+    return merged(rows.assign(**unread))
 
 
 def indexed(training: Training, rows: pd.DataFrame) -> Rows:
@@ -158,9 +153,8 @@ class Solver:
         """The factors of the scores and of c²σ²."""
         model = self.options.assembled(ridges)
         used = {name: jnp.asarray(model.ridge(name), float) for name in self.terms}
-        solution = self.program(
-            dataclasses.replace(self.problem, ridges=used), self.start, self.options.tolerance
-        )
+        problem = dataclasses.replace(self.problem, ridges=used)
+        solution = self.program(problem, self.start, self.options.tolerance)
         if not solution.converged:
             raise SimulationError(
                 f"{self.options.model}: the dual did not converge in {solution.steps:,} steps at the ridge "
@@ -181,15 +175,12 @@ class Solver:
             if name == "intercept":
                 bias += sums.toarray()[:, 0]
             elif term.kernel and is_exact(term.kernel):
-                check_bytes(
-                    16 * len(term.table) ** 2, "The items' kernel", "Set a number of kernel_features."
-                )
-                factors.append(
-                    _as_factor(name, sums, np.asarray(kernel_matrix(term.kernel, term.table, term.table)))
-                )
+                check_bytes(16 * shape[1] ** 2, "The items' kernel", "Set a number of kernel_features.")
+                similarities = np.asarray(kernel_matrix(term.kernel, term.table, term.table))
+                factors.append(_as_factor(name, sums, similarities, None))
             else:
                 vectors = np.asarray(feature_map(term.kernel, term.table), float)
-                factors.append(_as_factor(name, sums @ vectors, vectors))
+                factors.append(_as_factor(name, sums @ vectors, vectors, None))
         return [*factors, item_bias(bias)]
 
     def _variances(self, model: UnifiedModel, solution: DualSolution) -> list[Factor]:

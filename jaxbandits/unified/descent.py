@@ -15,7 +15,6 @@ LinearMap = Callable[[Array], Array]
 Arrays = tuple[Array, ...]
 _POWER_STEPS = 20
 _STEPS_PER_CHECK = 5
-_PATIENCE = 20  # times √L: so many steps without a smaller gap mean that rounding has stalled the descent
 _LEADING_BITS = 4
 
 
@@ -30,11 +29,6 @@ def in_two_parts(function: LinearMap, vector: Array) -> Array:
     return jax.lax.map(function, jnp.stack([leading, vector - leading])).sum(0)
 
 
-class ResidualMomentum(NamedTuple):
-    trace: Arrays  # the direction d, and H·d
-    energy: Array  # g·Hg at the last step
-
-
 def exact_momentum(weights: Array) -> optax.GradientTransformation:
     """Heavy ball on a quadratic, with the step and the momentum that leave the smallest gradient.
 
@@ -44,16 +38,12 @@ def exact_momentum(weights: Array) -> optax.GradientTransformation:
         d ← g + (g·Hg / g′·Hg′)·d,    x ← x − (g·Hg / Hd·Hd)·d
     """
 
-    def init(pair: Arrays) -> ResidualMomentum:
-        return ResidualMomentum(optax.tree.zeros_like(pair), jnp.zeros((), weights.dtype))
+    def update(pair: Arrays, state: optax.OptState, _: None = None) -> tuple[Arrays, optax.OptState]:
+        (trace, last_energy), energy = state, weights @ (pair[0] * pair[1])  # (d, H·d), g′·Hg′ and g·Hg
+        trace = optax.tree.add_scale(pair, ratio(energy, last_energy), trace)
+        return optax.tree.scale(-ratio(energy, weights @ trace[1] ** 2), trace), (trace, energy)
 
-    def update(pair: Arrays, state: ResidualMomentum, _: None = None) -> tuple[Arrays, ResidualMomentum]:
-        energy = weights @ (pair[0] * pair[1])
-        trace = optax.tree.add_scale(pair, ratio(energy, state.energy), state.trace)
-        changes = optax.tree.scale(-ratio(energy, weights @ trace[1] ** 2), trace)
-        return changes, ResidualMomentum(trace, energy)
-
-    return optax.GradientTransformation(init, update)
+    return optax.GradientTransformation(lambda pair: (pair, jnp.zeros((), weights.dtype)), update)
 
 
 class Descent(NamedTuple):
@@ -116,15 +106,10 @@ def descend_quadratic(
 
 def smoothness_of(product: LinearMap, project: LinearMap, weights: Array) -> Array:
     """An upper bound L on the eigenvalues of x + product(x), from power steps. Too small an L diverges."""
-
-    def length(vector: Array) -> Array:
-        return jnp.sqrt(weights @ vector**2)
-
     scattered = (jnp.arange(len(weights), dtype=jnp.uint32) ** 2 * jnp.uint32(0x9E3779B9) >> 16) / 2**16 + 0.5
     start = project(scattered.astype(weights.dtype))
-    return 1 + 1.1 * length(
-        jax.lax.fori_loop(0, _POWER_STEPS, lambda _, v: product(ratio(v, length(v))), start)
-    )
+    last = jax.lax.fori_loop(0, _POWER_STEPS, lambda _, v: product(ratio(v, jnp.sqrt(weights @ v**2))), start)
+    return 1 + 1.1 * jnp.sqrt(weights @ last**2)
 
 
 def descend_smooth(
@@ -152,19 +137,18 @@ def descend_smooth(
         point = optax.apply_updates(point, update)
         return point, momentum, *evaluate(point, products)
 
-    def stretch(carry: tuple[Descent, State, Array]) -> tuple[Descent, State, Array]:
-        best, state, stalled = carry
+    def stretch(carry: tuple[Descent, State]) -> tuple[Descent, State]:
+        best, state = carry
         point, _, _, products = state = jax.lax.fori_loop(0, _STEPS_PER_CHECK, step, state)
         checked = Descent(point, products, gap(point, products), best.steps + _STEPS_PER_CHECK)
-        stalled = jnp.where(checked.gap < best.gap, 0, stalled + _STEPS_PER_CHECK)
-        return best.or_better(checked), state, stalled
+        return best.or_better(checked), state
 
-    def unfinished(carry: tuple[Descent, State, Array]) -> Array:
-        best, _, stalled = carry
-        return (best.gap > goal) & (best.steps + 1 < max_steps) & (stalled < _PATIENCE * root)
+    def unfinished(carry: tuple[Descent, State]) -> Array:
+        best, (point, *_) = carry
+        return (best.gap > goal) & (best.steps + 1 < max_steps) & jnp.isfinite(point).all()
 
     # The first step has no gradient yet and only evaluates, so it is not counted.
     unchecked = Descent(*start, jnp.asarray(jnp.inf, weights.dtype), jnp.int32(-1))
     first = start[0], optimizer.init(start[0]), jnp.zeros_like(start[0]), start[1]
-    best = jax.lax.while_loop(unfinished, stretch, (unchecked, first, jnp.int32(0)))[0]
+    best = jax.lax.while_loop(unfinished, stretch, (unchecked, first))[0]
     return best._replace(steps=jnp.maximum(best.steps, 0))

@@ -2,9 +2,9 @@
 
     minimise  ½·aᵀKa + Σ V*(−a_t, r_t)   subject to  Σ a_t = 0 within each group that has a free intercept
 
-Under squared loss that is a quadratic, and the projection is Euclidean. Under other losses the iterate is
-the scores s, with a = −V′(s + b) and the intercepts b set so that the constraint holds. That is the
-projection in the conjugate's own geometry, which cannot leave the conjugate's domain.
+Conjugate residuals, for squared loss, step on a. Nesterov's method steps on the scores s, with a = −V′(s + b)
+and the intercepts b set so that the constraint holds. Under squared loss that is the Euclidean projection
+of a. Under other losses it is the projection in the conjugate's own geometry, which keeps a in its domain.
 """
 
 import functools
@@ -31,6 +31,8 @@ _LOOSEST_TOLERANCE = 1e-3
 
 @pytree
 class DualProblem:
+    """The dual of one model on T rows."""
+
     terms: dict[str, Layout]
     ridges: Mapping[str, Scalar]  # one for each term
     rewards: Array  # [T]
@@ -119,16 +121,14 @@ def has_finite_intercepts(problem: DualProblem) -> Array:
     return (rows == 0) | (falls < 0) & (rises > 0)
 
 
-def _means(problem: DualProblem, weights: Array) -> LinearMap:
-    """The map from values [T] to each group's weighted mean [groups]."""
+def _centering(problem: DualProblem, weights: Array) -> tuple[LinearMap, LinearMap]:
+    """Two maps of values [T]: to each group's weighted mean, and to the values less those means."""
     masses = problem.group_sums(weights)
-    return lambda values: ratio(problem.group_sums(weights * values), masses)
 
+    def means(values: Array) -> Array:
+        return ratio(problem.group_sums(weights * values), masses)
 
-def _centering(problem: DualProblem, weights: Array) -> LinearMap:
-    """The projection onto the v for which weights·v meets the constraint."""
-    means = _means(problem, weights)
-    return lambda v: v - problem.by_row(means(v))
+    return means, lambda values: values - problem.by_row(means(values))
 
 
 def _solve_quadratic(
@@ -139,11 +139,11 @@ def _solve_quadratic(
     tolerance: Scalar | None,
     max_steps: int,
 ) -> DualSolution:
-    """The v and b of v + K·(weights·v) + b = target, with weights·v meeting the constraint.
+    """Solve for the v and b of v + K·(weights·v) + b = target, with weights·v meeting the constraint.
 
     It starts where K·(weights·v) would be `scores`, and by default goes as far as rounding allows.
     """
-    means, project = _means(problem, weights), _centering(problem, weights)
+    means, project = _centering(problem, weights)
     offsets = means(target)  # taken out first, so that a large one cannot round the rest
     epsilon = jnp.finfo(target.dtype).eps
     rounding = weights @ (epsilon * target) ** 2 / 2
@@ -152,30 +152,12 @@ def _solve_quadratic(
         jnp.maximum((default if tolerance is None else tolerance) ** 2 * weights @ target**2 / 2, rounding)
         for default in (epsilon**0.75, _LOOSEST_TOLERANCE)
     )
-
-    def product(v: Array) -> Array:
-        return problem.product(weights * v)
-
-    def evaluate(v: Array, _: Arrays) -> tuple[Array, Arrays]:
-        fitted = product(v := project(v))
-        return project(v + fitted - target), (fitted,)
-
-    def gap_at(v: Array, products: Arrays) -> Array:
-        return weights @ project(v + products[0] - target) ** 2 / 2
-
-    start = project(target - scores)
-    if problem.solver == "nesterov":
-        smoothness = descent.smoothness_of(lambda v: project(product(v)), project, weights)
-        first = start, (scores,)
-        found = descent.descend_smooth(evaluate, gap_at, weights, first, smoothness, goal, max_steps)
-        found = found._replace(point=project(found.point))
-    else:
-        found = descent.descend_quadratic(product, project, weights, target, start, goal, max_steps)
-    point, (fitted,), gap, steps = found
-    converged = (gap <= goal) | (gap <= accepted) & (steps + 1 < max_steps)
-    return DualSolution(
-        point, fitted, offsets + means(target - fitted), gap, steps, converged & jnp.isfinite(gap)
+    point, (fitted,), gap, steps = descent.descend_quadratic(
+        lambda v: problem.product(weights * v), project, weights, target, target - scores, goal, max_steps
     )
+    converged = (gap <= goal) | (gap <= accepted) & (steps < max_steps)
+    intercepts = offsets + means(target - fitted)
+    return DualSolution(point, fitted, intercepts, gap, steps, converged & jnp.isfinite(gap))
 
 
 def _solve_smooth(
@@ -183,7 +165,7 @@ def _solve_smooth(
 ) -> DualSolution:
     """The solution under any smooth loss, by steps on the scores from `start`."""
     loss, rewards, counts = problem.loss, problem.rewards, problem.counts
-    means, project = _means(problem, counts), _centering(problem, counts)
+    means, project = _centering(problem, counts)
 
     def evaluate(scores: Array, products: Arrays) -> tuple[Array, Arrays]:
         intercepts = _balance(problem, scores, products[1])
@@ -199,10 +181,9 @@ def _solve_smooth(
         return counts @ loss.gaps(scores + problem.by_row(intercepts), fitted + problem.by_row(best), rewards)
 
     zeros, epsilon = jnp.zeros_like(rewards), jnp.finfo(rewards.dtype).eps
+    curvatures = loss.curvature * counts
     baseline = _balance(problem, zeros, jnp.zeros(problem.intercept_count, zeros.dtype))
-    smoothness = descent.smoothness_of(
-        lambda v: loss.curvature * project(problem.product(counts * v)), project, counts
-    )
+    smoothness = descent.smoothness_of(lambda v: project(problem.product(curvatures * v)), project, counts)
     # The gap is measured against the residuals of a model without weights.
     spread, size = (counts @ loss.dual(y, rewards) ** 2 for y in (zeros + problem.by_row(baseline), zeros))
     if tolerance is None:  # as tight as rounding lets a step of 1/L get
@@ -212,21 +193,13 @@ def _solve_smooth(
     else:
         goal = tolerance**2 * spread / (2 * loss.curvature)
     solvable = has_finite_intercepts(problem).all()
-
-    scores, (fitted, intercepts, shifts), last_gap, steps = descent.descend_smooth(
-        evaluate,
-        gap,
-        counts,
-        (start, (zeros, baseline, baseline)),
-        smoothness,
-        jnp.where(solvable, goal, jnp.inf),
-        max_steps,
-    )
+    first, goal = (start, (zeros, baseline, baseline)), jnp.where(solvable, goal, jnp.inf)
+    found = descent.descend_smooth(evaluate, gap, counts, first, smoothness, goal, max_steps)
+    scores, (fitted, intercepts, shifts), last_gap, steps = found
     dual = loss.dual(scores + problem.by_row(intercepts), rewards)
     converged = solvable & (last_gap <= goal) & jnp.isfinite(last_gap)
-    return DualSolution(
-        dual, fitted, _balance(problem, fitted, intercepts + shifts), last_gap, steps, converged
-    )
+    intercepts = _balance(problem, fitted, intercepts + shifts)
+    return DualSolution(dual, fitted, intercepts, last_gap, steps, converged)
 
 
 def _tangents(
@@ -242,7 +215,7 @@ def _tangents(
     (fitted, _), (fitted_change, forcing) = jax.jvp(response, (problem,), (change,))
     _, curvature = problem.loss.dual_and_curvature(fitted + offsets, problem.rewards)
     weights = counts * curvature
-    roots, center = jnp.sqrt(weights), _centering(problem, weights)
+    roots, (_, center) = jnp.sqrt(weights), _centering(problem, weights)
 
     def project(v: Array) -> Array:
         return roots * center(v * ratio(1.0, roots))
@@ -282,10 +255,10 @@ def _at_least_intercepts(problem: DualProblem, solution: DualSolution) -> DualSo
 def _solve_implicitly(
     problem: DualProblem, start: Array, tolerance: Scalar | None, max_steps: int
 ) -> DualSolution:
-    if problem.loss is SQUARED:
-        solution = _solve_quadratic(problem, problem.counts, problem.rewards, start, tolerance, max_steps)
-    else:
+    if problem.uses_nesterov:
         solution = _solve_smooth(problem, start, tolerance, max_steps)
+    else:
+        solution = _solve_quadratic(problem, problem.counts, problem.rewards, start, tolerance, max_steps)
     return jax.lax.cond(solution.converged, lambda _, found: found, _at_least_intercepts, problem, solution)
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxbandits.core.errors import InputError, unknown
 from jaxbandits.core.validation import ids, is_traced, numbers, require, same_length
-from jaxbandits.numerics.kernels import KERNELS, Kernel, is_exact
+from jaxbandits.numerics.kernels import KERNELS, Kernel, Numbers, is_exact
 from jaxbandits.unified.dual import (
     MAX_STEPS,
     SOLVERS,
@@ -22,31 +21,21 @@ from jaxbandits.unified.dual import (
     solve_dual,
 )
 from jaxbandits.unified.losses import LOGISTIC, LOSSES, Loss
-from jaxbandits.unified.model import (
-    INTERCEPTS,
-    MODELS,
-    Rows,
-    UnifiedModel,
-    group_whiteners,
-    intercept_of,
-    term_ridges,
-)
+from jaxbandits.unified.model import INTERCEPTS, MODELS, Rows, UnifiedModel, group_whiteners, intercept_of
 from jaxbandits.unified.prediction import FittedKernel, FittedWeights, UnifiedFit
 
 _weights = jax.jit(DualProblem.weights, static_argnames="name")
 _curvatures = jax.jit(DualProblem.curvatures)
 
 
-def _positive(name: str, value: Any) -> Any:
-    if value is None:
-        return None
+def _positive(name: str, value: ArrayLike) -> Array:
     number = numbers(name, value)
     require(name, number, number > 0, "it must be above 0")
     # Under jit a bad value cannot raise; NaN makes the fit report that it did not converge.
     return jnp.where(number > 0, jnp.asarray(number, float), jnp.nan)
 
 
-def _count(name: str, values: Any, given: int | None) -> int:
+def _count(name: str, values: Numbers, given: int | None) -> int:
     if given is None:
         if is_traced(values):
             raise InputError(f"Under jit or vmap, give {name}_count: it sets a shape.")
@@ -68,7 +57,7 @@ def _checked_kernel(name: str, kernel: Kernel | str | None) -> Kernel | None:
     return dataclasses.replace(kernel, bandwidth=_positive(f"{name}'s bandwidth", kernel.bandwidth))
 
 
-def _signs(rewards: Any) -> Array:
+def _signs(rewards: Numbers) -> Array:
     valid = (rewards == 1) | (rewards == 0) | (rewards == -1)
     require("rewards", rewards, valid, "logistic loss takes only 1 and −1, or 1 and 0")
     # −1, 0 and 1 together are three grades, not two classes.
@@ -90,7 +79,7 @@ def _require_finite_intercepts(problem: DualProblem, intercept: str) -> None:
 def _recover(
     model: UnifiedModel, rows: Rows, problem: DualProblem, solution: DualSolution, widths: bool
 ) -> UnifiedFit:
-    fitted: dict[str, Any] = {}
+    fitted: dict[str, FittedWeights | FittedKernel] = {}
     curvatures, blocks = _curvatures(problem, solution), model.blocks(rows) if widths else {}
     bias = jnp.broadcast_to(solution.intercepts, rows.item_count)
     for name, term in model.terms(rows).items():
@@ -196,26 +185,26 @@ def fit_unified(
     item_ids, user_ids, r = ids("items", items), ids("users", users), numbers("rewards", rewards, "T")
     x, z = numbers("contexts", contexts, "T", "d"), numbers("item_features", item_features, "T", "k")
     same_length(items=item_ids, users=user_ids, contexts=x, item_features=z, rewards=r)
-    for what, name, known in (("model", model, MODELS), ("intercept", intercept or "none", INTERCEPTS)):
-        if name not in known:
+    choices = ("model", model, MODELS), ("intercept", intercept, INTERCEPTS), ("solver", solver, SOLVERS)
+    for what, name, known in choices:
+        if (name or what == "model") and name not in known:
             raise unknown(what, name, known)
-    if solver is not None and solver not in SOLVERS:
-        raise unknown("solver", solver, SOLVERS)
     if not isinstance(loss, Loss) and loss not in LOSSES:
         raise unknown("loss", loss, LOSSES)
     loss, intercept = loss if isinstance(loss, Loss) else LOSSES[loss], intercept_of(model, intercept, "fit")
     kernels = _checked_kernel("context_kernel", context_kernel), _checked_kernel("item_kernel", item_kernel)
 
-    item_ridge, user_ridge = _positive("item_ridge", item_ridge), _positive("user_ridge", user_ridge)
+    given = {"item": item_ridge, "user": user_ridge, "average": average_ridge, "intercept": intercept_ridge}
+    ridges = {name: _positive(f"{name}_ridge", ridge) for name, ridge in given.items() if ridge is not None}
     if regularization is not None and item_ridge is None and user_ridge is None:
-        item_ridge = _positive("regularization", regularization) * len(r)
-        user_ridge = _positive("user_ratio", 1.0 if user_ratio is None else user_ratio) * item_ridge
+        ridges["item"] = _positive("regularization", regularization) * len(r)
+        ridges["user"] = _positive("user_ratio", 1.0 if user_ratio is None else user_ratio) * ridges["item"]
     elif regularization is not None or user_ratio is not None:
         raise InputError("Give item_ridge and user_ridge, or regularization and user_ratio, but not a mix.")
-    shared = _positive("average_ridge", average_ridge), _positive("intercept_ridge", intercept_ridge)
-    ridges = term_ridges(item_ridge, user_ridge, *shared)
+    if "item" in ridges:
+        ridges = dict.fromkeys(("average", "intercept"), ridges["item"]) | ridges
     for name in [*MODELS[model].terms, *["intercept"] * ("penalized" in intercept)]:
-        if ridges[name] is None:
+        if name not in ridges:
             raise InputError(f"The model {model!r} needs {name}_ridge, or the paper's regularization.")
 
     counts = _count("item", item_ids, item_count), _count("user", user_ids, user_count)
@@ -229,9 +218,8 @@ def fit_unified(
                 f"rival_features needs model='preferences' and the shape {list(z.shape)}, but the model "
                 f"is {model!r} and its shape is {list(rivals.shape)}."
             )
-        table = jnp.concatenate([z, rivals])
-        rows = dataclasses.replace(rows, item_features=table, rival_index=len(z) + np.arange(len(z)))
-        rows = dataclasses.replace(rows, feature_index=np.arange(len(z)))
+        table, index = jnp.concatenate([z, rivals]), np.arange(len(z))
+        rows = dataclasses.replace(rows, item_features=table, feature_index=index, rival_index=len(z) + index)
     elif model == "preferences" and kernels[1] and kernels[1].name != "linear":
         raise InputError("A kernel on differences is not antisymmetric. Give rival_features.")
 
@@ -240,7 +228,8 @@ def fit_unified(
     if problem.intercept_groups is not None and loss is not LOSSES["squared"]:
         _require_finite_intercepts(problem, intercept)
     scores = None if start is None else start.predict(items, users, x, z, rival_features=rival_features)
-    solution = solve_dual(problem, scores, _positive("tolerance", tolerance), max_steps)
+    accuracy = None if tolerance is None else _positive("tolerance", tolerance)
+    solution = solve_dual(problem, scores, accuracy, max_steps)
     if not is_traced(solution.converged) and not solution.converged:
         warnings.warn(
             f"fit_unified did not converge in {solution.steps} steps; the gap is {solution.gap:.3g}. Raise "

@@ -9,10 +9,6 @@ from jax import Array
 from jax.scipy.special import xlogy
 
 
-def _everywhere(rewards: Array) -> tuple[Array, Array]:
-    return jnp.full_like(rewards, -jnp.inf), jnp.full_like(rewards, jnp.inf)
-
-
 @dataclasses.dataclass(frozen=True)
 class Loss:
     """A smooth convex loss V(y, r) for `fit_unified`. Its functions act on arrays element by element.
@@ -28,7 +24,7 @@ class Loss:
     conjugate: Callable[[Array, Array], Array]
     _: dataclasses.KW_ONLY
     curvature: float
-    bounds: Callable[[Array], tuple[Array | float, Array | float]] = _everywhere
+    bounds: Callable[[Array], tuple[Array | float, Array | float]] = lambda _: (-jnp.inf, jnp.inf)
 
     def dual(self, scores: Array, rewards: Array) -> Array:
         """The dual variable a = −V′(y, r), which minimises V*(−a, r) + a·y."""

@@ -1,7 +1,5 @@
 """A fitted unified model: its weights, predictions and confidence widths."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,11 +9,13 @@ from jax.typing import ArrayLike
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.validation import ids, numbers, same_length
-from jaxbandits.numerics.kernels import Kernel, feature_map, kernel_matrix
+from jaxbandits.numerics.kernels import Kernel, Numbers, feature_map, kernel_matrix
+
+Query = tuple[Array, Array, Array | None]  # a term's groups [T], vectors [T, d] and rivals
 
 
 def _rows_or(fill: Array | float, table: Array, index: Array) -> Array:
-    """table[index], and `fill` for an id past its end."""
+    """The rows table[index], with `fill` for an id past its end."""
     known = (index < len(table)).reshape(-1, *[1] * (table.ndim - 1))
     return jnp.where(known, table[jnp.minimum(index, len(table) - 1)], fill)
 
@@ -56,7 +56,7 @@ class FittedKernel:
     ridge: Scalar
     constant: Scalar | None
 
-    def _between(self, left: Array, right: Array) -> Array:
+    def _between(self, left: Numbers, right: Numbers) -> Array:
         """The kernel [m, n] of two stacks of sides, where a rival counts with a minus sign."""
         pairs = ((i, j) for i in range(len(left)) for j in range(len(right)))
         return sum((-1) ** (i + j) * kernel_matrix(self.kernel, left[i], right[j]) for i, j in pairs)  # type: ignore[return-value]
@@ -69,16 +69,16 @@ class FittedKernel:
         return jax.lax.map(score, (groups, vectors), batch_size=64)
 
     def variances(self, groups: Array, vectors: Array, rivals: Array | None) -> Array:
-        """(k(x, x) − kᵀ(G + ridge·diag(1/h))⁻¹k) / ridge, on the host: the difference needs float64."""
+        """σ² = (k(x, x) − kᵀ(G + ridge·diag(1/h))⁻¹k) / ridge, on the host, since it needs float64."""
         queries = np.stack([vectors] if rivals is None else [vectors, rivals]).astype(np.float64)
         sides, curvatures = np.asarray(self.sides, np.float64), np.asarray(self.curvatures, np.float64)
         ridge, offset = float(self.ridge), float(0 if self.constant is None else self.constant) ** 2
         variances = np.empty(len(groups))
         with jax.enable_x64(True):
             for group in np.unique(groups):
-                asked, own = np.asarray(groups) == group, np.asarray(self.groups) == group
-                both: Any = np.concatenate([sides[:, own], queries[:, asked]], axis=1)
-                gram, roots = np.asarray(self._between(both, both)) + offset, np.sqrt(curvatures[own])
+                asked, fitted = np.asarray(groups) == group, np.asarray(self.groups) == group
+                both = np.concatenate([sides[:, fitted], queries[:, asked]], axis=1)
+                gram, roots = np.asarray(self._between(both, both)) + offset, np.sqrt(curvatures[fitted])
                 size = len(roots)
                 across = roots[:, None] * gram[:size, size:]
                 system = roots[:, None] * gram[:size, :size] * roots + ridge * np.eye(size)
@@ -99,12 +99,12 @@ class UnifiedFit:
     gap: Array  # the duality gap, in units of the summed loss
     steps: Array
     converged: Array
-    _terms: dict[str, Any]
+    _terms: dict[str, FittedWeights | FittedKernel]
     _new_bias: Array  # of an id past item_count
     _dimensions: tuple[int, int] = static()
 
-    def _queries(self, *arrays: Any) -> tuple[dict[str, tuple[Array, Array, Array | None]], Array]:
-        """Each term's groups, vectors and rivals; and where the ids are valid, which `jit` cannot require."""
+    def _queries(self, *arrays: ArrayLike | None) -> tuple[dict[str, Query], Array]:
+        """Each term's query, and where the ids are valid, which `jit` cannot require."""
         items, users = ids("items", arrays[0]), ids("users", arrays[1])
         names = ("contexts", "item_features", "rival_features")
         given = {n: numbers(n, a, "T", "d") for n, a in zip(names, arrays[2:], strict=True) if a is not None}
@@ -112,14 +112,10 @@ class UnifiedFit:
         for name, array in given.items():
             if array.shape[1] != (wanted := self._dimensions[name != "contexts"]):
                 raise InputError(f"{name} has {array.shape[1]} columns, but the fit had {wanted}.")
-        x, z, rivals = (jnp.asarray(given[name], float) if name in given else None for name in names)
-        items, users = jnp.asarray(items), jnp.asarray(users)
-        queries: Any = {
-            "item": (items, x, None),
-            "user": (users, z, rivals),
-            "average": (0 * users, z, rivals),
-        }
-        queries["intercept"] = items, queries["item"][1][:, :0], None
+        x, z, *others = (jnp.asarray(array, float) for array in given.values())
+        items, users, rivals = jnp.asarray(items), jnp.asarray(users), others[0] if others else None
+        queries: dict[str, Query] = {"item": (items, x, None), "intercept": (items, x[:, :0], None)}
+        queries |= {"user": (users, z, rivals), "average": (0 * users, z, rivals)}
         return queries, (items >= 0) & (users >= 0)
 
     def predict(
@@ -151,7 +147,7 @@ class UnifiedFit:
         *,
         rival_features: ArrayLike | None = None,
     ) -> Array:
-        """σ [T], with σ² = xᵀA_i⁻¹x + zᵀB_j⁻¹z. As in the paper, the terms count as independent."""
+        """The widths σ [T], with σ² = xᵀA_i⁻¹x + zᵀB_j⁻¹z. As in the paper, cross terms are ignored."""
         queries, valid = self._queries(items, users, contexts, item_features, rival_features)
         variances = sum(term.variances(*queries[name]) for name, term in self._terms.items())
         return jnp.where(valid, jnp.sqrt(variances), jnp.nan)

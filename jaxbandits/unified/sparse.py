@@ -9,8 +9,7 @@ from jax import Array
 
 from jaxbandits.core.pytree import pytree
 
-_PAGE_SIZES = np.arange(1, 13)
-_GATHERS_PER_SCATTER = 3
+_LARGEST_PAGE = 12
 
 
 def gather(values: Array, index: Array) -> Array:
@@ -27,48 +26,29 @@ def sum_by(values: Array, index: Array, count: int) -> Array:
 
 
 @pytree
-class Pages:
+class PagedMatrix:
+    """Each row's entries in pages of one size. The rows' first pages come first, in order."""
+
     columns: Array  # [page size, pages]
     values: Array  # [page size, pages], padded with zeros
+    later_rows: Array  # the row of each later page
 
     def __matmul__(self, vector: Array) -> Array:
-        # Written out, the sum fuses with its gathers.
-        entries = zip(self.values, self.columns, strict=True)
-        return functools.reduce(jnp.add, (values * gather(vector, columns) for values, columns in entries))
+        def sums(pages: slice) -> Array:
+            entries = zip(self.values[:, pages], self.columns[:, pages], strict=True)
+            return functools.reduce(jnp.add, (values * gather(vector, places) for values, places in entries))
 
-
-@pytree
-class PagedMatrix:
-    first: Pages  # one for each row
-    later: Pages  # the entries that those cannot hold
-    owners: Array  # the row of each later page
-
-    def __matmul__(self, vector: Array) -> Array:
-        return add_at(self.first @ vector, self.owners, self.later @ vector)
-
-
-def _page_sizes(lengths: np.ndarray) -> tuple[int, int]:
-    """Those of the first and the later pages at which a product costs least."""
-    frequency = np.bincount(lengths)
-    (present,) = np.nonzero(frequency)
-    first, later = _PAGE_SIZES[:, None], _PAGE_SIZES
-    pages = -(-np.maximum(present - first, 0)[:, None] // later[:, None]) @ frequency[present]
-    costs = first * len(lengths) + (later + _GATHERS_PER_SCATTER) * pages
-    return tuple(_PAGE_SIZES[list(np.unravel_index(costs.argmin(), costs.shape))].tolist())
+        rows = self.values.shape[1] - len(self.later_rows)
+        return add_at(sums(slice(rows)), self.later_rows, sums(slice(rows, None)))
 
 
 def paged(bounds: np.ndarray, columns: np.ndarray, values: np.ndarray) -> PagedMatrix:
-    """From compressed rows: row r has the entries from bounds[r] to bounds[r + 1]."""
-
-    def pages(starts: np.ndarray, ends: np.ndarray, size: int) -> Pages:
-        places = starts + np.arange(size)[:, None]
-        padded = values.take(places, mode="clip") * (places < ends)
-        return Pages(columns.take(places, mode="clip").astype(np.int32), padded)
-
+    """The matrix whose row r has the entries from bounds[r] to bounds[r + 1], as in SciPy's CSR."""
     lengths = np.diff(bounds)
-    first, later = _page_sizes(lengths)
-    extra = -(-np.maximum(lengths - first, 0) // later)
-    owners = np.repeat(np.arange(len(lengths), dtype=np.int32), extra)
-    turns = np.arange(len(owners)) - (np.cumsum(extra) - extra)[owners]
-    rest = pages(bounds[owners] + first + later * turns, bounds[owners + 1], later)
-    return jax.device_put(PagedMatrix(pages(bounds[:-1], bounds[1:], first), rest, jnp.asarray(owners)))
+    size = int(np.clip(np.quantile(lengths, 0.75), 1, _LARGEST_PAGE))  # most rows then need no scatter
+    extra = np.maximum(lengths - 1, 0) // size
+    later_rows = np.repeat(np.arange(len(lengths), dtype=np.int32), extra)
+    turns = 1 + np.arange(len(later_rows)) - (np.cumsum(extra) - extra)[later_rows]
+    places = np.append(bounds[:-1], bounds[later_rows] + size * turns) + np.arange(size)[:, None]
+    padded = values.take(places, mode="clip") * (places < np.append(bounds[1:], bounds[later_rows + 1]))
+    return jax.device_put(PagedMatrix(columns.take(places, mode="clip").astype(np.int32), padded, later_rows))

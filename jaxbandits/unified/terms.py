@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +10,9 @@ from jax import Array
 
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.limits import check_bytes
-from jaxbandits.core.pytree import pytree, record, static
+from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.validation import is_traced
-from jaxbandits.numerics.kernels import Kernel, feature_map, is_exact, kernel_matrix
+from jaxbandits.numerics.kernels import Kernel, Numbers, feature_map, is_exact, kernel_matrix
 from jaxbandits.unified.sparse import PagedMatrix, add_at, gather, paged, sum_by
 
 _PRODUCTS_PER_ENTRY = 64  # a matrix product's multiplications in the time of one scattered entry
@@ -23,13 +22,18 @@ _PRODUCTS_PER_ENTRY = 64  # a matrix product's multiplications in the time of on
 class Term:
     """Row t scores weights[groups[t]]·table[index[t]], less the same for `rivals` in a preference."""
 
-    table: Any  # [n, d]
-    groups: Any  # [T]
+    table: Numbers  # [n, d]
+    groups: Numbers  # [T]
     count: int = static()
-    index: Any = None  # [T]; None takes the table's rows in order
-    rivals: Any = None  # [T]
+    index: Numbers | None = None  # [T]; None takes the table's rows in order
+    rivals: Numbers | None = None  # [T]
     kernel: Kernel | None = None
-    in_use: Array | None = None  # how many rows are not padding
+
+    @property
+    def sides(self) -> list[Numbers]:
+        """Each row's place in the table, and then its rival's, if it has one."""
+        index = np.arange(len(self.groups)) if self.index is None else self.index
+        return [index] if self.rivals is None else [index, self.rivals]
 
 
 @pytree
@@ -49,34 +53,29 @@ class DenseCells:
 
 
 @pytree
-class HistoryCells:
+class HistoryCells(DenseCells):
     """A history that is partly filled. Only the pages in use are read, so one program serves every refit."""
 
-    pages: DenseCells  # with a first axis of pages
-    in_use: Array  # pages
+    page_size: int = static()
+    pages_in_use: Array
 
-    def _page(self, place: Array) -> DenseCells:
-        return jax.tree.map(
-            lambda pages: jax.lax.dynamic_index_in_dim(pages, place, keepdims=False), self.pages
-        )
+    def _page(self, place: Array, *columns: Array) -> list[Array]:
+        return [jax.lax.dynamic_slice_in_dim(x, place * self.page_size, self.page_size) for x in columns]
 
     def weights(self, coefficients: Array) -> Array:
         def add(place: Array, totals: Array) -> Array:
-            page, own = self._page(place), coefficients.reshape(self.pages.groups.shape)[place]
-            return add_at(totals, page.groups, own[:, None] * page.features)
+            features, groups, factors = self._page(place, self.features, self.groups, coefficients)
+            return add_at(totals, groups, factors[:, None] * features)
 
-        return jax.lax.fori_loop(
-            0, self.in_use, add, jnp.zeros((self.pages.count, self.pages.features.shape[2]))
-        )
+        return jax.lax.fori_loop(0, self.pages_in_use, add, jnp.zeros((self.count, self.features.shape[1])))
 
     def scores(self, weights: Array) -> Array:
         def write(place: Array, scores: Array) -> Array:
-            return record(scores, place, self._page(place).scores(weights))
+            features, groups = self._page(place, self.features, self.groups)
+            page = jnp.vecdot(features, gather(weights, groups))
+            return jax.lax.dynamic_update_slice_in_dim(scores, page, place * self.page_size, 0)
 
-        return jax.lax.fori_loop(0, self.in_use, write, jnp.zeros(self.pages.groups.shape)).ravel()
-
-    def product(self, coefficients: Array) -> Array:
-        return self.scores(self.weights(coefficients))
+        return jax.lax.fori_loop(0, self.pages_in_use, write, jnp.zeros(len(self.groups)))
 
 
 @pytree
@@ -127,9 +126,9 @@ class KernelCells:
 
 @pytree
 class Layout:
-    """A cell is a distinct pair of a group and a feature vector, which many rows may share."""
+    """A term's rows as cells: distinct pairs of a group and a feature vector, which rows may share."""
 
-    cells: Any  # one of the kinds above
+    cells: DenseCells | GridCells | SparseCells | KernelCells
     cell_count: int = static()
     of_rows: Array | None = None  # [T], each row's cell; None if each row is its own
     of_rivals: Array | None = None  # [T]
@@ -137,27 +136,29 @@ class Layout:
     def _by_cell(self, coefficients: Array) -> Array:
         if self.of_rows is None:
             return coefficients
-        own = sum_by(coefficients, self.of_rows, self.cell_count)
-        return own if self.of_rivals is None else own - sum_by(coefficients, self.of_rivals, self.cell_count)
+        rivals = 0 if self.of_rivals is None else sum_by(coefficients, self.of_rivals, self.cell_count)
+        return sum_by(coefficients, self.of_rows, self.cell_count) - rivals
 
     def weights(self, coefficients: Array) -> Array:
-        """Σ c·x within each group, [groups, d]. An exact kernel has none."""
+        """The sums Σ c·x within each group, [groups, d]."""
+        assert not isinstance(self.cells, KernelCells)
         return self.cells.weights(self._by_cell(coefficients))
 
     def scores(self, weights: Array) -> Array:
-        """Each row's score [T] under any weights. Only a history has this."""
+        """Each row's score [T] under any weights."""
+        assert isinstance(self.cells, HistoryCells)
         return self.cells.scores(weights)
 
     def product(self, coefficients: Array) -> Array:
-        """Σ_s c_s·k(x_s, x_t) over the rows s of row t's group, [T]."""
+        """The sums Σ_s c_s·k(x_s, x_t) over the rows s of row t's group, [T]."""
         scores = self.cells.product(self._by_cell(coefficients))
         if self.of_rows is None:
             return scores
-        # Adding nothing makes XLA store the cells' scores. Fused with the gather, they would be computed
-        # again for each row, out of order. A CPU drops the optimization barrier that says the same.
+        # Adding nothing keeps XLA from computing a cell's score again for each of its rows. On jax 0.10 and
+        # 0.12 a product is then twice as fast at 15,000 rows, and five times at 200,000.
         scores = scores.at[self.of_rows[:2]].add(0)
-        own = gather(scores, self.of_rows)
-        return own if self.of_rivals is None else own - gather(scores, self.of_rivals)
+        rivals = 0 if self.of_rivals is None else gather(scores, self.of_rivals)
+        return gather(scores, self.of_rows) - rivals
 
 
 def _sparse_cells(table: np.ndarray, rows: np.ndarray, groups: np.ndarray, count: int) -> SparseCells:
@@ -181,7 +182,7 @@ def _sparse_cells(table: np.ndarray, rows: np.ndarray, groups: np.ndarray, count
 
 
 def _kernel_cells(kernel: Kernel, table: Array, rows: np.ndarray, groups: np.ndarray) -> KernelCells:
-    """`groups` is sorted."""
+    """The Gram matrices of the cells table[rows], whose `groups` must be sorted."""
     _, starts, sizes = np.unique(groups, return_index=True, return_counts=True)
     classes = np.ceil(np.log2(np.maximum(sizes, 8)))
     buckets = [np.flatnonzero(classes == size_class) for size_class in np.unique(classes)]
@@ -197,32 +198,24 @@ def _kernel_cells(kernel: Kernel, table: Array, rows: np.ndarray, groups: np.nda
     return KernelCells(members, grams)
 
 
-def _history_layout(features: Array, term: Term, in_use: Array) -> Layout:
-    size = len(term.groups)
-    page = math.gcd(size, 2 ** max(size.bit_length() - 6, 6))
-    pages = DenseCells(features.reshape(size // page, page, -1), term.groups.reshape(-1, page), term.count)
-    return Layout(HistoryCells(pages, -(-in_use // page)), size)
-
-
-def _fills_grid(count: int, table: Any, rows: int) -> bool:
+def _fills_grid(count: int, table: Numbers, rows: int) -> bool:
     """Whether two matrix products over the whole grid cost less than visiting the rows' entries."""
     entries = table.size if is_traced(table) else np.count_nonzero(table)
     return count * len(table) * (table.shape[1] + 16) <= _PRODUCTS_PER_ENTRY * rows * entries / len(table)
 
 
-def lay_out(term: Term) -> Layout:
-    """Where ids and features are known now, rows are merged, sorted by group and stripped of zeros."""
-    size = len(term.groups)
-    table = feature_map(term.kernel, term.table)
-    sides = [np.arange(size) if term.index is None else term.index]
-    sides += [] if term.rivals is None else [term.rivals]
+def lay_out(term: Term, rows_in_use: Array | None = None) -> Layout:
+    """The layout with the fastest product. Known rows are merged, sorted by group and stripped of zeros."""
+    size, table, sides = len(term.groups), feature_map(term.kernel, term.table), term.sides
     exact = is_exact(term.kernel)
     if not exact:
         check_bytes(8 * term.count * table.shape[1], "The weights", "Use fewer ids or features.")
 
-    if term.in_use is not None:
-        features = table if term.index is None else jnp.asarray(table)[term.index]
-        return _history_layout(features, term, term.in_use)
+    if rows_in_use is not None:
+        features = jnp.asarray(table if term.index is None else jnp.asarray(table)[term.index])
+        page = math.gcd(size, 2 ** max(size.bit_length() - 6, 6))
+        pages = -(-rows_in_use // page)
+        return Layout(HistoryCells(features, jnp.asarray(term.groups), term.count, page, pages), size)
     if term.index is not None and 4 * len(table) <= size and not any(map(is_traced, [table, *sides])):
         table, merged = np.unique(np.asarray(table), axis=0, return_inverse=True)
         sides = [merged.ravel()[side] for side in sides]
@@ -244,7 +237,7 @@ def lay_out(term: Term) -> Layout:
     keys = np.asarray(term.groups, np.int64) * len(table) + np.stack(sides)
     distinct, cell_of = np.unique(keys, return_inverse=True)
     groups, rows = np.divmod(distinct, len(table))
-    cells: Any
+    cells: DenseCells | SparseCells | KernelCells
     if exact and term.kernel:
         cells = _kernel_cells(term.kernel, jnp.asarray(table, float), rows, groups)
     elif not is_traced(table) and 0 < 2 * np.count_nonzero(table) <= table.size:

@@ -19,7 +19,7 @@ from jaxbandits.core.records import Action, Context, Feedback, Offer, Population
 from jaxbandits.core.streams import Stream, stream_key
 from jaxbandits.environments.population import visitors
 from jaxbandits.policies.registry import REWARD_POLICIES
-from jaxbandits.policies.unified import Observation, unified_bandit
+from jaxbandits.policies.unified import Visit, unified_bandit
 from jaxbandits.unified.dual import SOLVERS
 from jaxbandits.unified.losses import LOGISTIC, SQUARED
 from jaxbandits.unified.online import OnlineTerm, with_row
@@ -171,7 +171,7 @@ def learnt(policy, log):
         before, _ = jax.lax.scan(lambda state, row: (update(state, row), None), start, rows)
         return before, policy.refit(before, rows, jnp.int32(len(rows.item)), setup)
 
-    return learn(Observation(*log))
+    return learn(Visit(*log))
 
 
 def errors_of(states, log, loss):
