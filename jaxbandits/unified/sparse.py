@@ -51,4 +51,5 @@ def paged(bounds: np.ndarray, columns: np.ndarray, values: np.ndarray) -> PagedM
     turns = 1 + np.arange(len(later_rows)) - (np.cumsum(extra) - extra)[later_rows]
     places = np.append(bounds[:-1], bounds[later_rows] + size * turns) + np.arange(size)[:, None]
     padded = values.take(places, mode="clip") * (places < np.append(bounds[1:], bounds[later_rows + 1]))
-    return jax.device_put(PagedMatrix(columns.take(places, mode="clip").astype(np.int32), padded, later_rows))
+    indices = columns.take(places, mode="clip").astype(np.int32)
+    return PagedMatrix(*jax.device_put([indices, padded, later_rows]))
