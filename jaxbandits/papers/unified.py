@@ -16,6 +16,7 @@ from jaxbandits.papers.request import FigureRequest
 from jaxbandits.results.comparisons import MARGIN
 from jaxbandits.results.panels import INTERVAL, draw_means, new_figure
 from jaxbandits.results.selection import t_quantile
+from jaxbandits.results.styles import styles_of
 
 _PARTS = ["combined", "long", "short", "factorization"]
 _SIZES = [1000, 3000, 7000, 15_000]
@@ -48,7 +49,7 @@ def _ranks(
     if not (path := request.out / "unified" / f"{digest.hexdigest()[:24]}.csv").exists():
         prepare_folder(path.parent)
         ranking = jaxbandits.rank(log, items=request.items, models=models, settings=settings)
-        request.notes.extend(ranking.notes)
+        request.notes.extend(note for note in ranking.notes if "saved model" not in note)  # none is saved
         write_csv(path, ranking.summary)
     return pd.read_csv(path)
 
@@ -74,12 +75,12 @@ def unified_figure(request: FigureRequest) -> Figure:
         ),
     }
     figure, panels = new_figure(len(experiments))
-    tables = []
+    tables, styles = [], styles_of([*_PARTS, "long-avg", "short-avg"])
     for panel, (title, (table, x, y)) in zip(panels, experiments.items(), strict=True):
         points = table.groupby(["model", x], sort=False)[y].agg(["mean", "sem", "count"])
         points[MARGIN] = points.pop("sem") * t_quantile(points.pop("count"))
-        draw_means(panel, points.reset_index(names=["policy", "x"]), title)
-        panel.set(xlabel=_LABELS[x], ylabel=f"{_LABELS[y]} {INTERVAL}")
+        draw_means(panel, points.reset_index(names=["policy", "x"]), title, styles)
+        panel.set(xlabel=_LABELS[x], ylabel=f"{_LABELS[y]} {INTERVAL}", yscale="linear")
         tables.append(table.assign(figure=title))
     write_csv(request.out / "unified.csv", pd.concat(tables))
     return figure

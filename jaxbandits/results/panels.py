@@ -21,7 +21,7 @@ _MOST_LEGEND_ENTRIES = 16
 _MOST_LINES = 100
 _MOST_PANELS = 24
 _RUNAWAY_RATIO = 5
-_LOG_RATIO = 8  # an axis whose values span more than this is logarithmic
+_LOG_X_RATIO, _LOG_Y_RATIO = 30, 8  # an axis whose values span more than this is logarithmic
 _UNCONVERGED = " (unconverged fits)"
 
 
@@ -55,7 +55,7 @@ def new_figure(count: int, title: str = "") -> tuple[Figure, list[Axes]]:
 def finish_panel(panel: Axes, title: str, handles: Sequence[Artist], heading: str | None = None) -> None:
     """Add the title and the grid, and the legend below the panel, where it covers no line."""
     labels = [str(handle.get_label()) for handle in handles]
-    columns = int(np.clip(66 // (max(map(len, labels), default=0) + 8), 1, 3))
+    columns = int(np.clip(64 // (max(map(len, labels), default=0) + 8), 1, 3))
     legend = panel.legend(
         handles, labels, title=heading, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.5,
         ncols=columns, frameon=False, fontsize=8, title_fontsize=8, handlelength=3,
@@ -132,14 +132,14 @@ def draw_means(
         if len(circled := rows[unconverged(rows)]):
             panel.scatter(circled["x"], circled["mean"], 150, facecolors="none", edgecolors=style["color"])
     ticks = np.sort(list(positions.values()))
-    if is_numeric and values.max() > _LOG_RATIO * values.min() > 0:
+    if is_numeric and values.max() > _LOG_X_RATIO * values.min() > 0:
         panel.set_xscale("log")
         ticks = np.log(ticks)
     if not is_numeric or (np.diff(ticks) > (ticks[-1:] - ticks[:1]) / 12).all():  # the labels have room
         labels = [f"{value:.4g}" if is_numeric and value % 1 else setting_text(value) for value in values]
         panel.set_xticks(list(positions.values()), labels, parse_math=False)
         panel.set_xticks([], minor=True)
-    if points["mean"].max() > _LOG_RATIO * points["mean"].min() > 0:
+    if points["mean"].max() > _LOG_Y_RATIO * points["mean"].min() > 0:
         panel.set_yscale("log")
         panel.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
         panel.minorticks_off()

@@ -10,6 +10,7 @@ import pytest
 import jaxbandits
 from jaxbandits.papers import dueling, leaderboard
 from jaxbandits.papers.request import FigureRequest
+from jaxbandits.studies.families import FAMILIES
 from jaxbandits.studies.files import load_study
 from tests.results.folders import write_folder
 
@@ -84,7 +85,7 @@ def test_a_mistake_is_named_before_anything_is_played(line, message, command, ca
 
 
 def test_the_leaderboard_tunes_on_other_users_and_seeds_than_it_reports(command, calls, monkeypatch):
-    left_out = set(leaderboard.FAMILIES["duel"].policies) - {"conduel", "maxinp", "rconucb-diff", "uniform"}
+    left_out = set(FAMILIES["duel"].policies) - {"conduel", "maxinp", "rconucb-diff", "uniform"}
     monkeypatch.setattr(leaderboard, "_LEFT_OUT", left_out)
     assert command("figures leaderboard --board duel-synthetic --users 6 --seeds 2 --out drawn")[0] == 0
     table = pd.read_csv("drawn/leaderboard.csv", index_col="policy")
