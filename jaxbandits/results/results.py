@@ -49,6 +49,12 @@ class Results:
             tables = {name: _read_table(store.folder / f"{name}.csv", manifest) for name in TABLES}
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read the tables in {str(folder)!r}: {error}") from error
+        keys = SweptSettings.of(manifest, tables["summary"]).columns
+        points = (table.dropna(subset="regret")[keys].drop_duplicates() for table in tables.values())
+        if len({frozenset(describe(row, keys) for _, row in rows.iterrows()) for rows in points}) > 1:
+            raise InputError(
+                f"The tables in {str(folder)!r} name different policies or settings. Was one edited?"
+            )
         return cls(**tables, notes=tuple(manifest["notes"]), manifest=manifest)
 
     @property
@@ -154,6 +160,8 @@ def _read_table(path: Path, manifest: Manifest) -> pd.DataFrame:
     labels.columns = ["policy", *SweptSettings.of(manifest, header).names]
     texts = ["policy", *(key for key in labels if any(isinstance(value, str) for value in labels[key]))]
     table = pd.read_csv(path, dtype=dict.fromkeys(texts, str), keep_default_na=False, na_values=[""])
+    if lacking := [key for key in [*labels, "regret"] if key not in table]:
+        raise ValueError(f"{path.name} has no column {lacking[0]!r}. Was it saved again in another form?")
     for key in labels:
         values = {str(value): value for value in labels[key].dropna()}
         cells = (cell for cell in table[key].unique() if isinstance(cell, str))

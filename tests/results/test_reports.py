@@ -142,6 +142,16 @@ def test_labels_and_settings_survive_saving(tmp_path, labels, values):
     assert after.table(kind="best", baseline=labels[1]) == before.table(kind="best", baseline=labels[1])
 
 
+def test_a_saved_table_that_was_edited_is_refused(results, tmp_path):
+    write_folder(tmp_path / "run", [("a", {}, REGRETS)]).save(tmp_path)
+    results.summary.to_csv(tmp_path / "summary.csv", sep=";")
+    with pytest.raises(InputError, match=r"summary\.csv has no column 'policy'"):
+        Results.load(tmp_path)
+    results.summary.to_csv(tmp_path / "summary.csv")
+    with pytest.raises(InputError, match="name different policies"):
+        Results.load(tmp_path)
+
+
 def test_diagnostics_and_questions_are_means_over_the_runs_that_have_them(tmp_path):
     counted = {"restarts": [1, 2, 6], "unconverged_fits": 1, "questions_asked": [0, 1, 2]}
     jobs = [("a", {"questions": 5}, REGRETS, counted), ("b", {"questions": 5}, REGRETS)]
