@@ -62,16 +62,15 @@ def fit(
         features=feature or [],
         outside_option=outside_option,
         reference=reference,
-        wants_vectors=out is not None,
-        wants_errors=estimates is not None,
     )
+    table = fitted.estimates() if estimates else ()  # first, as it may be past a limit
     if out:
         write_csv(out, vectors := fitted.vectors().reset_index(allow_duplicates=True))
         print(f"Saved {len(vectors):,} preference vectors in {out}")
     else:
         _print_fit(fitted)
     if estimates:
-        write_csv(estimates, table := fitted.estimates())
+        write_csv(estimates, table)
         print(f"Saved {len(table):,} estimates with their standard errors in {estimates}")
     scaled = " on standardized features" * bool((fitted.design.scaling.scales != 1).any())
     print(f"Log-likelihood {fitted.log_likelihood:.4f}, at regularization {regularization:g}{scaled}")

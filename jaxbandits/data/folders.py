@@ -24,7 +24,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx")
 
 
 def _find(folder: Path, *names: str, suffixes: Sequence[str] = ARRAY_SUFFIXES) -> Path | None:
-    """A workbook or a packed file counts only where there is no plain one, which may be its export."""
+    """The one file of these names. A plain file goes before a workbook or a packed one, its likely source."""
     stems = [plain_name(name) for name in names]
     files = sorted(path for path in folder.iterdir() if plain_name(unpacked_name(path).stem) in stems)
     found = [path for path in files if path.suffix.lower() in suffixes]
@@ -64,8 +64,7 @@ def _described(embeddings: Vectors, path: Path, notes: list[str]) -> Vectors:
         *table.notes,
         f"The features are those of {embeddings.source}, joined to {table.source} row by row.",
     ]
-    if unused := table.unused(("item", "group")):
-        notes.append(f"{table.source}: columns not used: {unused}.")
+    table.note_unused(("item", "group"), notes)
     if "group" in table.cells:
         embeddings = dataclasses.replace(embeddings, labels=table.ids("group").to_numpy())
     return in_id_order(embeddings, table, "item") if "item" in table.cells else embeddings
@@ -91,8 +90,8 @@ def _arms(folder: Path, users: Vectors | None, notes: list[str]) -> Vectors:
     return arms
 
 
-def _like(arms: Vectors, other: Vectors) -> np.ndarray:
-    """The other's values. Columns go by name if both tables have the same names, and else by position."""
+def _aligned(arms: Vectors, other: Vectors) -> np.ndarray:
+    """The other's values in the arms' columns. These go by name if the names agree, else by position."""
     ours, theirs = ([plain_name(name) for name in table.names or ()] for table in (arms, other))
     if sorted(ours) == sorted(theirs) and 0 < len(set(ours)) == len(ours):
         return other.values[:, [theirs.index(name) for name in ours]]
@@ -113,8 +112,7 @@ def _linked_key_terms(path: Path, arms: Vectors, notes: list[str]) -> np.ndarray
     if "weight" in table.cells:
         links["weight"] = read_numbers(table, ["weight"])[:, 0]
         table.refuse("weight", links["weight"] < 0, "is below 0")
-    if unused := [repr(name) for name in table.cells if name not in (*_LINK_COLUMNS, "weight")]:
-        notes.append(f"{table.source}: columns not used: {', '.join(unused)}.")
+    table.note_unused((*_LINK_COLUMNS, "weight"), notes)
     distinct = links.drop_duplicates()
     table.refuse("key_term", distinct.duplicated(["arm", "term"]), "is linked to this item with two weights")
     kept = distinct[distinct["weight"] > 0].sort_values(["arm", "term"])
@@ -142,7 +140,7 @@ def read_problem_folder(folder: Path) -> Problem:
     notes += of_users
     parts: dict[str, Any] = {"arms": arms.values, "groups": arms.labels}
     if users:
-        parts["users"] = _like(arms, users)
+        parts["users"] = _aligned(arms, users)
         if ratings:
             notes.append(f"{str(ratings)!r} is not used, since the folder has users.")
     elif ratings:
@@ -154,7 +152,7 @@ def read_problem_folder(folder: Path) -> Problem:
     elif plain_name(unpacked_name(terms).stem) == "links":
         parts["key_terms"] = _linked_key_terms(terms, arms, notes)
     else:
-        parts["key_terms"] = _like(arms, _vectors(terms, notes))
+        parts["key_terms"] = _aligned(arms, _vectors(terms, notes))
     if arms.labels is not None:
         note_lookalikes(repr(str(folder)), "groups", arms.labels, notes)
         notes.append(

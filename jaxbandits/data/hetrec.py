@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import scipy  # its submodules load on first use
 
 from jaxbandits.core.errors import InputError
@@ -38,8 +39,6 @@ _ITEMS, _TAGS_PER_ITEM, _USERS = 2000, 20, 100
 def parse_taggings(given: Path | bytes, source: str) -> np.ndarray:
     """Codes [rows, 3] for user, item and tag, which sort as the ids do."""
     table = read_table(given, source, _COLUMNS, hint="A single file must list taggings: user, item and tag.")
-    if table.cells.empty:
-        raise InputError(f"{source} has no rows below its header.")
     return np.column_stack([coded(table.ids(column))[0] for column in _COLUMNS])
 
 
@@ -49,15 +48,9 @@ def _most_frequent(ids: np.ndarray, count: int | None = None) -> np.ndarray:
     return values[np.argsort(-frequencies, kind="stable")[:count]]
 
 
-def _ranks(ids: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Each id's position in `order`."""
-    sorter = np.argsort(order)
-    return sorter[np.searchsorted(order, ids, sorter=sorter)]
-
-
 @dataclasses.dataclass(frozen=True)
 class TagGraph:
-    """Users, from the most active down, and items, from the most tagged down."""
+    """Who tagged what, and the items' key-terms. The most active users and most tagged items are first."""
 
     matrix: "scipy.sparse.csr_array"  # [users, items], 1 where the user tagged the item
     linked_items: np.ndarray  # [edges]
@@ -70,14 +63,13 @@ def tag_graph(taggings: np.ndarray) -> TagGraph:
     items = _most_frequent(user_items[:, 1], _ITEMS)
     user_items = user_items[np.isin(user_items[:, 1], items)]
     users = _most_frequent(user_items[:, 0])
-    ones = _ranks(user_items[:, 0], users), _ranks(user_items[:, 1], items)
+    user_places, item_places = pd.Index(users).get_indexer, pd.Index(items).get_indexer
+    ones = user_places(user_items[:, 0]), item_places(user_items[:, 1])
     matrix = scipy.sparse.csr_array((np.ones(len(user_items)), ones), shape=(len(users), len(items)))
 
-    tags = _most_frequent(item_tags[:, 1])
+    tag_places = pd.Index(_most_frequent(item_tags[:, 1])).get_indexer
     item_tags = item_tags[np.isin(item_tags[:, 0], items)]
-    edges = np.unique(
-        np.column_stack([_ranks(item_tags[:, 0], items), _ranks(item_tags[:, 1], tags)]), axis=0
-    )
+    edges = np.unique(np.column_stack([item_places(item_tags[:, 0]), tag_places(item_tags[:, 1])]), axis=0)
     place_within_item = np.arange(len(edges)) - np.searchsorted(edges[:, 0], edges[:, 0])
     edges = edges[place_within_item < _TAGS_PER_ITEM]
     terms = np.unique(edges[:, 1], return_inverse=True)[1]
@@ -103,7 +95,7 @@ def hetrec_problem(name: str, location: Path | None, *, dimension: Dimension = 1
 
 
 def tagged_problem(path: Path, *, dimension: Dimension = 10) -> Problem:
-    """The same recipe on a user's own table."""
+    """The problem from a user's own table of taggings, by the same recipe."""
     return _from_taggings(parse_taggings(path, repr(str(path))), repr(str(path)), dimension)
 
 
@@ -122,8 +114,8 @@ def _from_taggings(taggings: np.ndarray, source: str, dimension: int) -> Problem
         f"dropped {len(taggings) - graph.rows_kept:,}; {len(users)} of {user_count:,} users; "
         f"{len(key_terms):,} key-terms on {len(graph.linked_terms):,} edges."
     ]
-    if blank := int((~arms.any(1)).sum() + (~users.any(1)).sum()):
-        notes.append(f"{blank} items or users share no tagging with the rest, so their vectors are zero.")
+    if zeros := int((~arms.any(1)).sum() + (~users.any(1)).sum()):
+        notes.append(f"{zeros} items or users share no tagging with the rest, so their vectors are zero.")
     return DerivedProblem(
         arms=arms, users=users, key_terms=key_terms, notes=tuple(notes), origin=fingerprint(taggings)
     )

@@ -2,32 +2,20 @@
 
 import dataclasses
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.settings import Setting, one_of
+from jaxbandits.io import tables
 from jaxbandits.io.amounts import looks_like_flag, looks_numeric, plain_amounts, read_flags, read_numbers
 from jaxbandits.io.archives import has_member, read_member
 from jaxbandits.io.files import FORMATS, unpacked_name
-from jaxbandits.io.tables import (
-    NAME_YOURS,
-    Source,
-    Table,
-    lacking,
-    leave_out,
-    named,
-    note_lookalikes,
-    own_names,
-    plain_name,
-    read_items,
-    read_table,
-    with_own_names,
-)
+from jaxbandits.io.tables import NAME_YOURS, Source, Table, lacking, leave_out, plain_name, read_table
 from jaxbandits.io.times import DATE_ORDERS, seconds
 
 NOBODY = ""
@@ -53,12 +41,12 @@ class ClickLog:
     events: pd.DataFrame  # user, item, time in seconds, and perhaps session, event and order; in file order
     attributes: pd.DataFrame | None  # text, indexed by item
     notes: tuple[str, ...] = ()
-    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # settings that suit this log
+    defaults: Mapping[str, object] = dataclasses.field(default_factory=dict)  # settings that suit this log
     unclicked: pd.DataFrame | None = None  # like events: the impressions without a click
 
 
 def _movielens(location: Path) -> ClickLog:
-    def table(member: str, columns: Mapping[str, str]) -> Any:
+    def table(member: str, columns: Mapping[str, str]) -> Table:
         wanted = {column: [name] for column, name in columns.items()}
         return read_table(read_member(location, member), f"{member} in {str(location)!r}", wanted)
 
@@ -67,14 +55,12 @@ def _movielens(location: Path) -> ClickLog:
     times = seconds(ratings, "time", None, [])
     events = pd.DataFrame({"user": ratings.ids("user"), "item": ratings.ids("item"), "time": times})
     decades = (movies.text("title").str.extract(r"\((\d{3})\d\)$")[0] + "0s").fillna("")
-    attributes = pd.DataFrame({"genre": movies.text("genre"), "decade": decades}).set_index(
-        movies.ids("item")
-    )
-    return ClickLog("ml-latest-small", events, attributes)
+    attributes = pd.DataFrame({"genre": movies.text("genre"), "decade": decades})
+    return ClickLog("ml-latest-small", events, attributes.set_index(movies.ids("item")))
 
 
 def _eshop(location: Path) -> ClickLog:
-    """The country stands in for the user, and the sessions' numbers for the clock."""
+    """The e-shop's log. The country stands in for the user, and the sessions' numbers for the clock."""
     names = {"user": "country", "item": "page 2 (clothing model)", "session": "session ID", "order": "order"}
     wanted = {column: [name] for column, name in (names | {name: name for name in _ESHOP_ATTRIBUTES}).items()}
     table = read_table(read_member(location, _ESHOP_FILE), f"{_ESHOP_FILE} in {str(location)!r}", wanted)
@@ -82,15 +68,13 @@ def _eshop(location: Path) -> ClickLog:
     session, order = (seconds(table, column, None, []) for column in ("session", "order"))
     events["time"] = session + order / (order.max() + 1)
     # One row puts a product in another category than its other 937 do.
-    described = pd.DataFrame({name: table.text(name) for name in _ESHOP_ATTRIBUTES}).assign(
-        item=events["item"]
-    )
+    described = pd.DataFrame({name: table.text(name) for name in [*_ESHOP_ATTRIBUTES, "item"]})
     attributes = described.value_counts().reset_index().drop_duplicates("item").set_index("item")
     return ClickLog("eshop", events, attributes[_ESHOP_ATTRIBUTES], defaults=_BY_TIME)
 
 
 def with_days(table: Table) -> Table:
-    """A date beside a time of day is one time."""
+    """The table with a column of dates and one of times of day joined into one time."""
     days = [column for column in table.cells if plain_name(column) in ("date", "day")]
     if days and "time" in table.cells and table.text("time").str.fullmatch(r"\d\d?:\d\d.*").all():
         cells = table.cells.assign(time=table.ids(days[0]) + " " + table.text("time"))
@@ -112,7 +96,7 @@ def _users(table: Table, notes: list[str]) -> pd.Series | str:
 
 
 def own_log(
-    given: Any,
+    given: Path | pd.DataFrame,
     source: str,
     columns: Mapping[str, str],
     *,
@@ -120,16 +104,13 @@ def own_log(
         str | None, Setting(one_of(DATE_ORDERS), "dmy or mdy, for dates such as 03/04/2024")
     ] = None,
 ) -> ClickLog:
-    table = with_days(
-        read_table(given, source, *with_own_names(_REQUIRED, _OPTIONAL, columns), hint=NAME_YOURS)
-    )
+    wanted = tables.with_own_names(_REQUIRED, _OPTIONAL, columns)
+    table = with_days(read_table(given, source, *wanted, hint=NAME_YOURS))
     for column, stand_ins in {"user": {"session"}, "time": {"session", "order"}}.items():
         if column not in table.cells and not stand_ins <= set(table.cells):
             raise lacking(source, column, table.headings.values(), NAME_YOURS)
-    if table.cells.empty:
-        raise InputError(f"{source} is an empty log: it has a header and no rows.")
 
-    def has(column: str, fits: Any) -> bool:
+    def has(column: str, fits: Callable[[pd.Series], pd.Series]) -> bool:
         """A column that only bears a usual name is left alone if none of its cells fits."""
         return column in table.cells and (column in columns or fits(table.text(column)).any())
 
@@ -137,7 +118,7 @@ def own_log(
     ids = {column: table.ids(column) for column in ("item", "session", "event") if column in table.cells}
     events = pd.DataFrame({"user": _users(table, notes), **ids})
     for column in ("user", "item"):
-        note_lookalikes(source, f"{column}s", events[column], notes)
+        tables.note_lookalikes(source, f"{column}s", events[column], notes)
     if "time" in table.cells:
         events["time"] = seconds(table, "time", date_order, notes)
     else:
@@ -157,8 +138,7 @@ def own_log(
             f"{source}: {table.heading('click')!r} says which rows are clicks. {leave_out('click')}."
         )
         used, events, unclicked = [*used, "click"], events[clicked], events[~clicked]
-    if unused := table.unused([*used, *columns]):
-        notes.append(f"{source}: columns not used: {unused}.")
+    table.note_unused([*used, *columns], notes)
     name = unpacked_name(given).stem if isinstance(given, Path) else "log"
     return ClickLog(name, events, None, tuple(notes), {} if "user" in table.cells else _BY_TIME, unclicked)
 
@@ -176,16 +156,16 @@ def _attribute(table: Table, column: str) -> pd.Series:
 
 
 def _holds_files(path: Path) -> bool:
-    """A workbook is a zip too."""
+    """Whether the path is a folder or a zip. A workbook is a zip too, but is one table."""
     return path.is_dir() or (path.suffix.lower() in (".zip", "") and zipfile.is_zipfile(path))
 
 
 def read_log(
     log: Source, items: Source | None, columns: Mapping[str, str], date_order: str | None
 ) -> ClickLog:
-    """`columns` maps user, item, time, session, event, click and order to the table's own names."""
-    columns = own_names(columns)
-    given, source = named(log, "log")
+    """Read a log. `columns` maps user, item, time, session, event, click and order to the table's names."""
+    columns = tables.own_names(columns)
+    given, source = tables.named(log, "log")
     if not (isinstance(given, Path) and _holds_files(given)):
         found = own_log(given, source, columns, date_order=date_order)
     elif has_member(given, "ratings.csv"):
@@ -200,7 +180,7 @@ def read_log(
     if items is None:
         return found
     notes = list(found.notes)
-    table = read_items(items, columns.get("item", ""), notes)
+    table = tables.read_items(items, columns.get("item", ""), notes)
     cells = {name: _attribute(table, name) for name in table.cells if name != "item"}
     attributes = pd.DataFrame(cells, table.cells.index).set_index(table.ids("item"))
     return dataclasses.replace(found, attributes=attributes, notes=tuple(notes))

@@ -82,7 +82,7 @@ def fingerprint(*arrays: ArrayLike | np.bytes_ | None) -> str:
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class DerivedProblem(Problem):
-    """Its last bits depend on the processor's linear algebra, so it is known by what it was made from."""
+    """A problem whose last bits depend on the processor, so that its fingerprint is that of its source."""
 
     origin: str
 

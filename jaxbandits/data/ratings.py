@@ -44,13 +44,10 @@ def _arm_rows(table: Table, arms: Vectors, notes: list[str]) -> pd.Series:
 
 
 def read_utilities(path: Path, arms: Vectors, notes: list[str]) -> np.ndarray:
-    """[users, arms], with the users in the order of their ids, and NaN where there is no rating."""
+    """The ratings as a table [users, arms], with users in the order of their ids, and NaN for none."""
     table = read_table(path, repr(str(path)), _REQUIRED, _OPTIONAL)
-    if table.cells.empty:
-        raise InputError(f"{table.source} has no rows below its header.")
     notes += table.notes
-    if unused := table.unused([*_REQUIRED, *_OPTIONAL]):
-        notes.append(f"{table.source}: columns not used: {unused}.")
+    table.note_unused([*_REQUIRED, *_OPTIONAL], notes)
     if "user" not in table.cells:
         notes.append(f"{table.source} has no column 'user', so all its ratings are one user's.")
         table = dataclasses.replace(table, cells=table.cells.assign(user="all"))

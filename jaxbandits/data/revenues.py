@@ -1,7 +1,7 @@
 """What each item earns when it is chosen."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
@@ -48,11 +48,10 @@ def item_revenues(revenue: str, problem: Problem, notes: list[str]) -> np.ndarra
     return _from_file(revenue, problem, notes)
 
 
-def _rule_or_file(key: str, value: Any) -> str:
-    is_file = str(value).lower().endswith(ARRAY_SUFFIXES)
-    return (
-        str(value) if is_file else one_of([*REVENUE_RULES, "a .csv, .tsv, .parquet or .npy file"])(key, value)
-    )
+def _rule_or_file(key: str, value: object) -> str:
+    if str(value).lower().endswith(ARRAY_SUFFIXES):
+        return str(value)
+    return one_of([*REVENUE_RULES, "a .csv, .tsv, .parquet or .npy file"])(key, value)
 
 
 def revenue_rule(

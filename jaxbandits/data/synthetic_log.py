@@ -9,7 +9,7 @@ _USERS, _ITEMS, _SESSIONS, _CATEGORIES, _BRANDS = 150, 120, 10, 8, 6
 
 
 def synthetic_log() -> ClickLog:
-    """A click tends to stay in the previous item's category, and to go to brands that its user likes."""
+    """The shop's log. A click tends to stay in its category, and to go to brands that its user likes."""
     rng = np.random.default_rng(0)
     category, brand = rng.integers(_CATEGORIES, size=_ITEMS), rng.integers(_BRANDS, size=_ITEMS)
     appeal = rng.normal(0, 0.5, _ITEMS) + rng.normal(0, 1.5, (_USERS, _BRANDS))[:, brand]

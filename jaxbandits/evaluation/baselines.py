@@ -1,4 +1,4 @@
-"""Policies to compare the learners with. Both know their chances."""
+"""Policies to compare the learners with. Both give their chance of showing each item."""
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jaxbandits.policies.registry import Builder
 
 @pytree
 class UniformItem(Stateless):
-    """Any item, with equal chances."""
+    """Shows each item with the same chance."""
 
     def chances(self, state: tuple[()], context: Context) -> Array:
         return jnp.full(context.setup.items, 1 / context.setup.items)
@@ -24,7 +24,7 @@ class UniformItem(Stateless):
 
 @pytree
 class Popularity:
-    """The item with the most clicks so far, or the largest sum of rewards above 0."""
+    """Shows the item with the most clicks so far, or the largest sum of rewards above 0."""
 
     def init(self, key: Array, setup: Population, capacity: int) -> Array:
         return jnp.zeros(setup.items)

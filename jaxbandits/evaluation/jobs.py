@@ -40,7 +40,7 @@ def _check_signs(log: BanditLog) -> None:
 
 
 def _hands_on_notes(policy: Policy[Any], population: Population) -> bool:
-    """Of a user's own policy, which is checked on the way."""
+    """Whether a user's policy hands a note from `select` to `update`. Its shapes are checked too."""
     check_shapes(policy, Visitors(1.0, population))
 
     def trace() -> Any:
@@ -90,12 +90,12 @@ class Jobs:
 
     @functools.cached_property
     def keep_chance(self) -> float:
-        """That a replay keeps a row, whatever the policy: the least propensity."""
+        """The chance that a replay keeps a row, whatever the policy: the least propensity."""
         return float(self.log.propensities.min())
 
     @property
     def replay_rounds(self) -> int:
-        """Enough for any policy, unless the propensities are wrong."""
+        """Enough rounds for any policy, unless the propensities are wrong."""
         expected = self.keep_chance * len(self.log)
         return math.ceil(expected + 6 * math.sqrt(expected)) + 10
 

@@ -31,7 +31,7 @@ def _require_valid(job: Job, log: BanditLog, invalid_rows: np.ndarray) -> None:
 def judge_trials(
     log: BanditLog, plan: EvaluationPlan, bar: Progress, notes: list[str]
 ) -> dict[PolicyTrial, Estimates]:
-    """A replay whose planned rounds end before the log does is played again with more."""
+    """Each trial's estimates. A replay whose rounds end before the log does is played again with more."""
     model = fit_reward_model(log)
     jobs = Jobs(log, model, plan.settings.precision == "float64", notes)
 

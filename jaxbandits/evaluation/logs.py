@@ -73,9 +73,7 @@ def _context_columns(table: Table, names: Sequence[str]) -> list[str]:
         if (column := exact.get(name, plain.get(plain_name(name)))) is None:
             raise lacking(table.source, name, exact, "--context names a column of the log.")
         if column in ("item", "reward", "propensity"):
-            raise InputError(
-                f"The context cannot hold {name!r}: a policy does not know the {column} beforehand."
-            )
+            raise InputError(f"{name!r} is no context: a policy does not know the {column} beforehand.")
         columns += [column] * (column not in (*columns, "position"))
     return columns
 
@@ -136,9 +134,7 @@ def read_bandit_log(
     given, source = tables.named(log, "log")
     wanted = tables.with_own_names(_REQUIRED, _OPTIONAL, columns)
     table = with_days(tables.read_table(given, source, *wanted, hint=NAME_YOURS))
-    if (rows := len(table.cells)) == 0:
-        raise InputError(f"{source} is an empty log: it has a header and no rows.")
-    if rows > limits.HORIZON:
+    if (rows := len(table.cells)) > limits.HORIZON:
         raise InputError(f"{source} has {rows:,} rows; the limit is {limits.HORIZON:,}.")
 
     notes, context_columns = list(table.notes), _context_columns(table, context)
@@ -161,11 +157,8 @@ def read_bandit_log(
         )
     if "time" in table.cells:
         order = np.argsort(seconds(table, "time", settings.date_order, notes).to_numpy(), kind="stable")
-    if unused := table.unused([*_REQUIRED, *_OPTIONAL, *context_columns]):
-        listed = unused if len(unused) < 200 else f"{unused[:200].rpartition(', ')[0]} and more"
-        notes.append(
-            f"{source}: columns not used: {listed}. Give those that a policy may see with --context."
-        )
+    hint = "Give those that a policy may see with --context."
+    table.note_unused([*_REQUIRED, *_OPTIONAL, *context_columns], notes, hint)
     return BanditLog(
         name=unpacked_name(given).stem if isinstance(given, Path) else "log",
         items=shown[order],

@@ -74,7 +74,7 @@ class Answers:
 
 
 def _is_meant(table: Table, column: str) -> bool:
-    """A column that only bears a usual name is left alone if none of its cells fits."""
+    """Whether a column with a usual name holds what that name suggests, in at least one cell."""
     fits = looks_numeric if column in _WEIGHTS else looks_like_flag
     return fits(table.text(column)).any()
 
@@ -181,10 +181,10 @@ def _duels(
 def _has_outside_option(
     source: str, answered: np.ndarray, rows: int, given: bool | None, notes: list[str]
 ) -> bool:
-    blank = f"{np.count_nonzero(~answered):,} of {len(answered):,} offers have no choice"
+    unanswered = f"{np.count_nonzero(~answered):,} of {len(answered):,} offers have no choice"
     if given is None and not answered.all():
         notes.append(
-            f"{source}: {blank}, so the model has an outside option. --outside-option no drops them."
+            f"{source}: {unanswered}, so the model has an outside option. --outside-option no drops them."
         )
     elif given is None and rows > len(answered):
         notes.append(
@@ -195,7 +195,7 @@ def _has_outside_option(
     elif given is None:
         notes.append(f"{source}: every offer is of one item, so the model has an outside option.")
     elif not given and not answered.all():
-        notes.append(f"{source}: {blank}, and are dropped.")
+        notes.append(f"{source}: {unanswered}, and are dropped.")
     return given is not False
 
 
@@ -230,7 +230,7 @@ def _choices(
 
 
 def _offers(table: Table) -> np.ndarray:
-    """Each user may number their own offers."""
+    """A code for each row's offer. Each user may number their offers from 1."""
     keys = pd.DataFrame({column: table.ids(column) for column in ("user", "offer") if column in table.cells})
     return keys.groupby(list(keys), sort=False).ngroup().to_numpy()
 
@@ -250,7 +250,7 @@ def _available(table: Table, notes: list[str]) -> Table:
 
 
 def _is_of_whole_offers(table: Table, column: str, is_named: bool, notes: list[str]) -> bool:
-    """In a log of choices, a weight that differs within an offer is more likely the item's own."""
+    """Whether a weight is the same throughout each offer. If not, it is more likely an item's weight."""
     text = table.text(column)
     differs = text != text.groupby(_offers(table)).transform("first")
     if is_named:
@@ -266,9 +266,9 @@ def _note_unused(table: Table, used: Sequence[str], notes: list[str]) -> None:
     others = [column for column in table.cells if column not in used]
     top = table.where(np.arange(len(table.cells)) < 1000)
     numeric = [table.heading(column) for column in others if looks_numeric(top.text(column)).all()]
-    if others:
-        hint = f" To fit numbers, name them, as in --feature {numeric[0]}." if numeric else ""
-        notes.append(f"{table.source}: columns not used: {table.unused(used)}.{hint}")
+    table.note_unused(
+        used, notes, f"To fit numbers, name them, as in --feature {numeric[0]}." if numeric else ""
+    )
 
 
 def read_answers(
@@ -280,19 +280,18 @@ def read_answers(
     outside_option: bool | None,
     notes: list[str],
 ) -> Answers:
-    """What was assumed or set aside is added to `notes`."""
+    """The log's answers. What was assumed or set aside is added to `notes`."""
     further = {f"feature {name!r}": (name,) for name in features}
     wanted = tables.with_own_names({}, _COLUMNS, columns, further)
     table = tables.read_table(*tables.named(log, "log"), *wanted, hint=NAME_YOURS)
     notes += table.notes
     layout = next((parts for parts in _LAYOUTS if {*parts[0], *parts[1]} <= set(table.cells)), None)
     if layout is None:
+        has = ", ".join(map(repr, table.headings.values()))[:300]
         raise InputError(
             f"{table.source} needs the columns winner and loser; or first, second and winner or result; or "
-            f"offer, item and chosen. It has {table.unused(())[:300]}. {NAME_YOURS}"
+            f"offer, item and chosen. It has {has}. {NAME_YOURS}"
         )
-    if table.cells.empty:
-        raise InputError(f"{table.source} has no rows below its header.")
     needed, shown, optional = layout
     is_duel = len(shown) == 2
     if is_duel and outside_option:

@@ -17,7 +17,7 @@ from jaxbandits.fitting.answers import OUTSIDE, Answers, read_answers
 from jaxbandits.fitting.design import Design, design_of
 from jaxbandits.fitting.identification import Identification, identify
 from jaxbandits.fitting.logit import Optimum, maximize
-from jaxbandits.fitting.uncertainty import check_terms, standard_errors
+from jaxbandits.fitting.uncertainty import standard_errors
 from jaxbandits.io.tables import Source, named, plain_id
 from jaxbandits.io.vectors import Vectors, read_vectors
 
@@ -29,32 +29,35 @@ class LogFit:
     design: Design
     ridge: float
     optimum: Optimum
-    known: Identification
+    identification: Identification
 
     @property
     def log_likelihood(self) -> float:
-        return -float(self.optimum.likelihood.losses.sum())
+        return -float(self.optimum.loss_terms.losses.sum())
 
     def terms(self) -> pd.DataFrame:
         """A row for each term of each user. A group of items whose level is free has the mean 0."""
-        design, groups = self.design, self.known.references
+        design, groups = self.design, self.identification.references
         theta = design.in_given_units(self.optimum.theta)
         levels = pd.Series(theta).groupby(groups).transform("mean").where(groups != OUTSIDE, 0)
         columns = {"user": design.user_ids[design.users], "term": design.names[design.terms]}
         return pd.DataFrame(columns | {"estimate": theta - levels})
 
     def vectors(self) -> pd.DataFrame:
+        """A row for each user, and a column for each term."""
         design = self.design
+        size = 8 * len(design.user_ids) * len(design.names)
+        limits.check_bytes(size, "The table of users × terms", "Give --pooled, or ask only for --estimates.")
         thetas = np.zeros((len(design.user_ids), len(design.names)))
         thetas[design.users, design.terms] = self.terms()["estimate"]
         return pd.DataFrame(thetas, design.user_ids.rename("user"), design.names, copy=False)
 
     def estimates(self) -> pd.DataFrame:
-        design, at, references = self.design, self.optimum.likelihood, self.known.references
+        design, at, references = self.design, self.optimum.loss_terms, self.identification.references
         theta = design.in_given_units(self.optimum.theta)
         return self.terms().assign(
             estimate=theta - np.where(references == OUTSIDE, 0, theta[references]),
-            se=standard_errors(design, at, self.ridge, self.known),
+            se=standard_errors(design, at, self.ridge, self.identification),
             log_likelihood=-at.losses[design.users],
             center=design.scaling.centers[design.terms],
             scale=design.scaling.scales[design.terms],
@@ -109,10 +112,8 @@ def fit_log(
     features: Sequence[str],
     outside_option: bool | str | None,
     reference: object,
-    wants_vectors: bool,
-    wants_errors: bool,
 ) -> LogFit:
-    """Read and fit a log, as in `fit_table`. The tables that are wanted must fit the limits."""
+    """Read and fit a log. The arguments are those of `fit_table`."""
     ridge = numbers("regularization", regularization)
     require("regularization", ridge, ridge >= 0, "it must be at least 0")
     standardize = one_of(SCALINGS)("scaling", scaling) == "standard"
@@ -121,23 +122,18 @@ def fit_log(
     vectors = None if items is None else _item_vectors(items, notes)
     answers = read_answers(log, vectors, columns, features, pooled, has_outside, notes)
     names = _term_names(answers, vectors)
-    if wants_vectors:
-        size = 8 * len(answers.user_ids) * len(names)
-        limits.check_bytes(size, "The table of users × terms", "Give --pooled, or ask only for --estimates.")
     design = design_of(answers, vectors, names, standardize)
     if not (is_finite := np.isfinite(design.scaling.scales)).all():
         raise InputError(f"The feature {names[is_finite.argmin()]!r} is too large to be standardized.")
-    if wants_errors:
-        check_terms(design)
-    known = identify(design, None if reference is None else _reference(reference, answers))
-    notes += known.warnings
+    identification = identify(design, None if reference is None else _reference(reference, answers))
+    notes += identification.warnings
     optimum = maximize(design, float(ridge))
     if not (converged := optimum.converged).all():
         failed = f"{(~converged).sum():,} of {len(converged):,} fits did not converge"
         example = f"such as that of {answers.user_ids[converged.argmin()]!r}"
         remedy = "Raise the regularization: without any, no estimate may exist."
-        raise SimulationError(" ".join([f"{failed}, {example}.", remedy, *known.warnings]))
-    return LogFit(design, float(ridge), optimum, known)
+        raise SimulationError(" ".join([f"{failed}, {example}.", remedy, *identification.warnings]))
+    return LogFit(design, float(ridge), optimum, identification)
 
 
 def fit_table(
@@ -189,8 +185,6 @@ def fit_table(
         features=features,
         outside_option=outside_option,
         reference=reference,
-        wants_vectors=not estimates,
-        wants_errors=estimates,
     )
     for note in notes:
         warnings.warn(note, stacklevel=2)

@@ -17,9 +17,7 @@ _FREE = 1e-4  # the least part of a random direction that counts as left free
 
 
 class Identification(NamedTuple):
-    references: (
-        np.ndarray
-    )  # [columns]: the column that each is measured from, or OUTSIDE if its zero is fixed
+    references: np.ndarray  # [columns]: the column that each is measured from, or OUTSIDE for a fixed zero
     is_free: np.ndarray  # [columns]: the likelihood is flat in it, even with its reference at 0
     warnings: list[str]
 
@@ -51,12 +49,12 @@ def _groups(design: Design, columns: np.ndarray, labels: np.ndarray) -> list[str
 
 
 def _meetings(design: Design, reference: str | None) -> tuple[np.ndarray, list[str]]:
-    """From the graph of who beat whom. A finite estimate needs a chain of wins each way (Ford 1957)."""
+    """References and warnings from who beat whom. An estimate needs chains of wins each way (Ford 1957)."""
     columns, nodes = len(design.users), len(design.users) + len(design.user_ids)
     outside = columns + design.answer_users[design.answers]
     losers, winners = np.where(design.ends == OUTSIDE, outside, design.ends)
     graph = scipy.sparse.csr_array((np.ones(len(losers), bool), (losers, winners)), (nodes, nodes))
-    groups, circles = (connected_components(graph, connection=kind)[1] for kind in ("weak", "strong"))
+    groups, components = (connected_components(graph, connection=kind)[1] for kind in ("weak", "strong"))
 
     names, items = design.names.to_series(), np.flatnonzero(design.is_item)
     numbers = pd.to_numeric(names, errors="coerce").to_numpy(float, na_value=np.nan)
@@ -73,19 +71,21 @@ def _meetings(design: Design, reference: str | None) -> tuple[np.ndarray, list[s
         return f"{first} and {_listed(others)} never meet, so their strengths cannot be compared."
 
     warnings = _about(design, design.is_item & (counts > 1)[design.users], apart)
-    across = circles[losers] != circles[winners]
-    has_lost, has_won = (np.isin(circles, circles[ends[across]])[:columns] for ends in (losers, winners))
-    # The bulk is not named for having beaten the few: it is the outside option's circle, or else a majority.
-    sizes, references = np.bincount(circles)[circles[:columns]], leaders[groups[:columns]]
+    across = components[losers] != components[winners]
+    has_lost, has_won = (
+        np.isin(components, components[ends[across]])[:columns] for ends in (losers, winners)
+    )
+    # The bulk is not named for having beaten the few. It is the outside option's component, or a majority.
+    sizes, references = np.bincount(components)[components[:columns]], leaders[groups[:columns]]
     is_bulk = np.where(
         references == OUTSIDE,
-        circles[:columns] == circles[columns + design.users],
+        components[:columns] == components[columns + design.users],
         2 * sizes > np.bincount(groups)[groups[:columns]],
     )
     for never, found in (("lost to", has_won & ~has_lost), ("won against", has_lost & ~has_won)):
 
         def one_sided(found: np.ndarray, never: str = never) -> str:
-            named = _listed(_groups(design, found, circles))
+            named = _listed(_groups(design, found, components))
             return f"{named} never {never} the other options, so only the regularization bounds the gap."
 
         warnings += _about(design, found & ~is_bulk, one_sided)
@@ -93,8 +93,8 @@ def _meetings(design: Design, reference: str | None) -> tuple[np.ndarray, list[s
 
 
 def _flat_columns(design: Design, references: np.ndarray) -> np.ndarray:
-    """What the Hessian's inverse does not bring back of a random direction lies in its null space."""
-    at = logit.likelihood_at(design, np.zeros(len(design.users)))
+    """The columns in the Hessian's null space, where H⁻¹H does not bring back a random direction."""
+    at = logit.loss_terms(design, np.zeros(len(design.users)))
     units = np.sqrt(design.squares.T @ at.masses)
     units = np.where(units > 0, units, 1)
     direction = np.random.default_rng(0).normal(size=len(units)) / units
@@ -104,7 +104,7 @@ def _flat_columns(design: Design, references: np.ndarray) -> np.ndarray:
 
 @np.errstate(over="ignore", invalid="ignore")  # the fit reports an overflow
 def identify(design: Design, reference: str | None) -> Identification:
-    """A group without the outside option is measured from `reference`, or from its first item by name."""
+    """What the log determines. Strengths are measured from the outside option, or from an item."""
     references, warnings = np.full(len(design.users), OUTSIDE), list[str]()
     if design.ends.size:
         references, warnings = _meetings(design, reference)

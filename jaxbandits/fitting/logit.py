@@ -22,7 +22,9 @@ DAMPING = 1e-12
 """Relative to the Hessian's diagonal. It keeps rounding out of the directions that the log leaves free."""
 
 
-class Likelihood(NamedTuple):
+class LossTerms(NamedTuple):
+    """The loss at one θ, with what its gradient and Hessian are made of."""
+
     losses: np.ndarray  # [users], the negative log-likelihood
     chances: np.ndarray  # [rivals]
     masses: np.ndarray  # [rivals], the chances times the answers' weights
@@ -31,10 +33,10 @@ class Likelihood(NamedTuple):
 class Optimum(NamedTuple):
     theta: np.ndarray  # [columns]
     converged: np.ndarray  # [users]
-    likelihood: Likelihood
+    loss_terms: LossTerms
 
 
-def likelihood_at(design: Design, theta: np.ndarray) -> Likelihood:
+def loss_terms(design: Design, theta: np.ndarray) -> LossTerms:
     chex.assert_shape(theta, design.users.shape)
     utilities, top = design.matrix @ theta, np.zeros(len(design.weights))
     np.maximum.at(top, design.answers, utilities)
@@ -42,10 +44,10 @@ def likelihood_at(design: Design, theta: np.ndarray) -> Likelihood:
     rest = design.by_answer(odds) + np.expm1(-top)  # the total less 1, which stays exact as a win grows sure
     losses = np.bincount(design.answer_users, design.weights * (top + np.log1p(rest)), len(design.user_ids))
     chances = odds / (1 + rest)[design.answers]
-    return Likelihood(losses, chances, chances * design.weights[design.answers])
+    return LossTerms(losses, chances, chances * design.weights[design.answers])
 
 
-def hessian_at(design: Design, at: Likelihood) -> Callable[[np.ndarray], np.ndarray]:
+def hessian_at(design: Design, at: LossTerms) -> Callable[[np.ndarray], np.ndarray]:
     """The function that multiplies a vector [columns] by the Hessian of the loss."""
     curvatures = at.masses * (1 - at.chances) if design.is_duels else at.masses
 
@@ -63,7 +65,7 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return np.divide(top, bottom, out=np.zeros(len(bottom)), where=bottom > 0)
 
 
-def _band_solver(design: Design, at: Likelihood, shift: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def _band_solver(design: Design, at: LossTerms, shift: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """The inverse of a band of Hessian + shift, in `design.band_order`. Of a ladder, that band is all."""
     order, curvatures = design.band_order, at.masses * (1 - at.chances)
     places = np.argsort(order)
@@ -78,7 +80,7 @@ def _band_solver(design: Design, at: Likelihood, shift: np.ndarray) -> Callable[
 
 
 def solve(
-    design: Design, at: Likelihood, ridge: float, target: np.ndarray, residual: float | np.ndarray
+    design: Design, at: LossTerms, ridge: float, target: np.ndarray, residual: float | np.ndarray
 ) -> np.ndarray:
     """(Hessian + ridge)⁻¹·target. Each user has step lengths of their own, as if solved alone.
 
@@ -116,10 +118,10 @@ def maximize(design: Design, ridge: float) -> Optimum:
     The step decides convergence, and not the gradient, which on separable answers vanishes as θ runs away.
     """
     theta, row_users = np.zeros(len(design.users)), design.answer_users[design.answers]
-    at, converged = likelihood_at(design, theta), np.zeros(len(design.user_ids), bool)
+    at, converged = loss_terms(design, theta), np.zeros(len(design.user_ids), bool)
     residuals = np.full(len(converged), _ROUGH)
 
-    def objective(theta: np.ndarray, at: Likelihood) -> np.ndarray:
+    def objective(theta: np.ndarray, at: LossTerms) -> np.ndarray:
         return at.losses + ridge * design.by_user(theta**2) / 2
 
     for _ in range(_STEPS):
@@ -130,7 +132,7 @@ def maximize(design: Design, ridge: float) -> Optimum:
         # A move this small cannot overshoot, and the change in the loss may be only rounding.
         allowed = np.where(moves < 0.1, np.inf, objective(theta, at))
         for _ in range(_HALVINGS):
-            at = likelihood_at(design, theta + step)
+            at = loss_terms(design, theta + step)
             if not (worse := objective(theta + step, at) > allowed).any():
                 break
             step[worse[design.users]] /= 2

@@ -7,18 +7,10 @@ from jaxbandits.core.errors import InputError
 from jaxbandits.fitting.answers import OUTSIDE
 from jaxbandits.fitting.design import Design
 from jaxbandits.fitting.identification import Identification
-from jaxbandits.fitting.logit import DAMPING, Likelihood
+from jaxbandits.fitting.logit import DAMPING, LossTerms
 
 MOST_TERMS = 4000  # of one user; the inverse is dense
 _ENTRIES_AT_ONCE = 2**22
-
-
-def check_terms(design: Design) -> None:
-    if (most := np.bincount(design.users).max()) > MOST_TERMS:
-        raise InputError(
-            f"A fit has {most:,} terms; with standard errors the limit is {MOST_TERMS:,}. "
-            "Leave out --estimates."
-        )
 
 
 def _variances(
@@ -44,8 +36,13 @@ def _variances(
     return scales**2 * inverses[:, diagonal, diagonal] - 2 * scales * offsets * shared + offsets**2 * of_shift
 
 
-def standard_errors(design: Design, at: Likelihood, ridge: float, known: Identification) -> np.ndarray:
+def standard_errors(
+    design: Design, at: LossTerms, ridge: float, identification: Identification
+) -> np.ndarray:
     """Each column's standard error. A reference's is 0, and that of an undetermined term is infinite."""
+    if (most := np.bincount(design.users).max()) > MOST_TERMS:
+        limit = f"with standard errors the limit is {MOST_TERMS:,}"
+        raise InputError(f"A fit has {most:,} terms; {limit}. Leave out --estimates.")
     rivals = np.arange(len(design.answers))
     roots = at.chances * np.sqrt(design.weights[design.answers])
     means = (scipy.sparse.csr_array((roots, (design.answers, rivals))) @ design.matrix).tocsc()
@@ -60,5 +57,7 @@ def standard_errors(design: Design, at: Likelihood, ridge: float, known: Identif
             entries = (x.T @ x - mean.T @ mean).tocoo()
             hessians = np.zeros((len(columns), size, size))
             hessians[entries.row // size, entries.row % size, entries.col % size] = entries.data
-            variances[columns] = _variances(design, hessians, columns, known.references[columns], ridge)
-    return np.sqrt(np.where(known.is_free & (ridge == 0), np.inf, variances))
+            variances[columns] = _variances(
+                design, hessians, columns, identification.references[columns], ridge
+            )
+    return np.sqrt(np.where(identification.is_free & (ridge == 0), np.inf, variances))

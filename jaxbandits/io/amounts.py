@@ -1,5 +1,6 @@
 """Columns of numbers, such as prices, however they are spelt."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,44 +14,13 @@ FEW_VALUES = 20
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 
 _AMOUNT = r"^([^\w\s.,+-]|[a-z]{3} )? ?([-+]?\d[\d.,' ]*?(?:e[-+]?\d+)?) ?([^\d\s.,]{1,4})?$"
-
-
-def plain_amounts(table: Table, column: str) -> pd.Series:
-    """The column's text. Amounts lose their unit and thousands marks, and get a decimal point."""
-    text = table.text(column)
-    stated = text.str.normalize("NFKC").str.casefold().str.replace("−", "-")
-    stated = stated[~stated.isin(MISSING)]
-    parts = stated.str.extract(_AMOUNT)
-    units = (parts[0].fillna("") + parts[2].fillna("")).where(parts[1].notna())
-    if stated.nunique() <= FEW_VALUES or units.isna().all():
-        return text
-    alike = (units == units.mode()[0]).fillna(False)
-    if alike.mean() < 0.9:
-        return text
-    table.refuse(column, ~alike, "is not a number like the column's others")
-
-    digits = parts[1].str.replace(r"[' ]", "", regex=True)
-    readings = []
-    for thousands, point in (",.", ".,"):
-        fits = digits.str.fullmatch(rf"[-+]?(\d+|[1-9]\d{{0,2}}([{thousands}]\d{{3}})+)([{point}]\d*)?(e.*)?")
-        readings.append((fits, digits.str.replace(thousands, "").str.replace(point, ".")))
-    (fits, plain), (other_fits, other) = sorted(readings, key=lambda reading: -reading[0].sum())
-    table.refuse(column, ~fits, "has another decimal mark than the column's others")
-    # Where every value has a mark, both readings give the same order, which is all that counts.
-    if other_fits.all() and not (plain != other).all():
-        table.refuse(
-            column, plain != other, "could have a decimal or a thousands mark. Save it without the latter"
-        )
-    return text.mask(text.index.isin(plain.index), plain)
-
-
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}({}\d{{3}})+"
 _PLAIN = r"-?[0-9]{1,99}(\.[0-9]+)?(e-[0-9]+)?"  # and so finite
 _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"  # \d would admit other scripts' digits
 
 
 def bare_numbers(text: pd.Series) -> pd.Series:
-    """Without a currency, spaces between thousands, or a typographic minus."""
+    """The text without a currency, spaces between thousands, or a typographic minus."""
     text = text.str.replace("−", "-").str.replace(
         r"[$€£¥]|^(USD|EUR|GBP|CHF)|(USD|EUR|GBP|CHF)$", "", regex=True
     )
@@ -58,7 +28,7 @@ def bare_numbers(text: pd.Series) -> pd.Series:
 
 
 def looks_numeric(text: pd.Series) -> pd.Series:
-    """True of mistyped and missing numbers too, which must be refused and not taken for a title."""
+    """Whether each cell is meant as a number. Mistyped and missing ones are, so that they are refused."""
     missing = text.str.casefold().isin([*MISSING[1:], "inf", "-inf"])
     return bare_numbers(text).str.fullmatch(r"[-+]?[.,]?\d[-+\d.,; eE]*") | missing
 
@@ -84,9 +54,7 @@ def read_numbers(table: Table, columns: Sequence[Column], are_counts: bool = Fal
         return any(text.str.contains(pattern).any() for text in spelt.values())
 
     # Marks group thousands only where a cell shows it, with both marks or with one twice.
-    thousands = (
-        "," if some(r"^[-+]?\d{1,3},\d{3}[.,]\d") else "." if some(r"^[-+]?\d{1,3}\.\d{3}[.,]\d") else ""
-    )
+    thousands = next((mark for mark in ",." if some(rf"^[-+]?\d{{1,3}}[{mark}]\d{{3}}[.,]\d")), "")
     has_points = thousands == "," or (not thousands and some(r"\."))
     point = r"\." if has_points else ","
     marked = [text[text.str.contains(point)] for text in spelt.values()]
@@ -102,10 +70,8 @@ def read_numbers(table: Table, columns: Sequence[Column], are_counts: bool = Fal
             if thousands:
                 grouped = text.str.fullmatch(_GROUPED.format(f"[{thousands}]") + rf"({point}\d*)?")
                 text = text.mask(grouped, text.str.replace(thousands, ""))
-            stray, has = (
-                (",", "a comma, but the file has decimal points") if has_points else (".", "a stray point")
-            )
-            table.refuse(column, text.str.contains(stray, regex=False), f"has {has}")
+            cause = "has a comma, but the file has decimal points" if has_points else "has a stray point"
+            table.refuse(column, text.str.contains("," if has_points else r"\."), cause)
             text = text.str.replace(",", ".")
             table.refuse(column, ~text.str.fullmatch(_NUMBER), "is not a finite number")
             values[:, place] = text.str.lstrip("+").astype("float64[pyarrow]")
@@ -113,6 +79,26 @@ def read_numbers(table: Table, columns: Sequence[Column], are_counts: bool = Fal
             values[:, place] = table.cells[column].to_numpy(float, na_value=np.nan)
         table.refuse(column, ~np.isfinite(values[:, place]), "is not a finite number")
     return values
+
+
+def plain_amounts(table: Table, column: str) -> pd.Series:
+    """The column's text. If it holds many amounts of one unit, they are written as plain numbers."""
+    text = table.text(column)
+    stated = text.str.normalize("NFKC").str.casefold().str.replace("−", "-")
+    stated = stated[~stated.isin(MISSING)]
+    parts = stated.str.extract(_AMOUNT)
+    units = (parts[0].fillna("") + parts[2].fillna("")).where(parts[1].notna())
+    if stated.nunique() <= FEW_VALUES or units.isna().all():
+        return text
+    alike = (units == units.mode()[0]).fillna(False)
+    if alike.mean() < 0.9:
+        return text
+    table.refuse(column, ~alike, "is not a number like the column's others")
+    digits = parts[1].str.replace(r"[' ]", "", regex=True)
+    if digits.str.fullmatch(_GROUPED.format("[.,]")).all():  # either reading gives the same order
+        digits = digits.str.replace(r"[.,]", "", regex=True)
+    values = read_numbers(dataclasses.replace(table, cells=digits.to_frame(column)), [column], True)[:, 0]
+    return text.mask(text.index.isin(digits.index), pd.Series(values, digits.index).astype("string"))
 
 
 _YES, _NO = r"1([.,]0*)?(e[-+]?0+)?|true|yes|t|y", r"0([.,]0*)?(e[-+]?0+)?|false|no|f|n"

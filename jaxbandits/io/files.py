@@ -81,7 +81,7 @@ def _parquet_rows(content: bytes, source: str) -> pd.DataFrame:
 
 
 def _json_rows(text: str, source: str) -> pd.DataFrame:
-    """Not by `read_json`, which rounds long ids to floats in a column that has a null."""
+    """The rows of JSON Lines or a JSON list. `read_json` would round long ids in a column with a null."""
     is_list = re.match(r"\s*\[\s*\{", text)
     lines = enumerate([text] if is_list else io.StringIO(text, newline=None), 1)
 
@@ -89,9 +89,9 @@ def _json_rows(text: str, source: str) -> pd.DataFrame:
         try:
             found = json.loads(line) if is_list else [json.loads(line)]
         except (ValueError, RecursionError) as error:
-            place, cause = number + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
+            place = getattr(error, "lineno", 1) if is_list else number
             raise InputError(
-                f"{source}, line {place if is_list else number} is not JSON: {cause}."
+                f"{source}, line {place} is not JSON: {getattr(error, 'msg', error)}."
             ) from error
         if not all(isinstance(record, dict) for record in found):
             raise InputError(f"{source}, line {number}: {line[:50].strip()!r} is not a JSON object.")
@@ -150,7 +150,7 @@ def _content(given: Path | bytes, source: str, notes: list[str]) -> str | pd.Dat
 
 
 def _typed(column: pd.Series) -> pd.Series:
-    """Not by `convert_dtypes`, which rounds long ids to floats in a column that has a null."""
+    """The column with a type for its objects. `convert_dtypes` would round long ids beside a null."""
     return pd.Series(pd.array(column.to_numpy()), column.index) if column.dtype == object else column
 
 

@@ -74,9 +74,10 @@ class Table:
     def where(self, kept: pd.Series | np.ndarray) -> "Table":
         return dataclasses.replace(self, cells=self.cells[kept])
 
-    def unused(self, used: Collection[str]) -> str:
-        """The other columns, listed for a note."""
-        return ", ".join(repr(self.heading(column)) for column in self.cells if column not in used)
+    def note_unused(self, used: Collection[str], notes: list[str], hint: str = "") -> None:
+        if unused := ", ".join(repr(self.heading(column)) for column in self.cells if column not in used):
+            listed = unused if len(unused) < 200 else f"{unused[:200].rpartition(', ')[0]} and more"
+            notes.append(f"{self.source}: columns not used: {listed}. {hint}".strip())
 
     def refuse(self, column: Column, bad: pd.Series | np.ndarray, cause: str) -> None:
         """Raise an InputError that quotes the first cell where `bad` holds. An array has one for each row."""
@@ -200,7 +201,7 @@ def _column_numbers(wanted: Spellings) -> dict[str, int]:
 
 
 def _is_header(line: Sequence[str], is_first: bool, wanted: Spellings) -> bool:
-    """Where columns are given by number, a header names two columns, or is pandas' 0, 1, 2, …"""
+    """Whether a line is a header, though columns are given by number: it names two, or is pandas' 0, 1, …"""
     numbers = _column_numbers(wanted)
     if len(_find_columns(line, {**wanted, **{column: [column] for column in numbers}})) > 1:
         return True
@@ -209,7 +210,7 @@ def _is_header(line: Sequence[str], is_first: bool, wanted: Spellings) -> bool:
 
 
 def _parse_text(text: str, source: str, wanted: Spellings, notes: list[str]) -> pd.DataFrame:
-    """The header is the first line, under any separator, that names most of the wanted columns."""
+    """The table in a text. Its header is the first line, under any separator, with most wanted columns."""
     top = [line[:100_000] for line in re.split(_LINE_END, text[:1_000_000])[:_TITLE_LINES]]
     if any(map(_VOWPAL_WABBIT.match, top)):
         raise InputError(
@@ -282,16 +283,16 @@ def read_table(
     found |= _find_columns(names, wanted)
     if missing := [spellings[0] for column, spellings in required.items() if column not in found]:
         raise lacking(source, missing[0], names, " ".join([hint, *notes]).strip())
+    if found and cells.empty:
+        raise InputError(f"{source} is empty: it has no rows below its header.")
     # A column that only happens to bear a wanted name gives way to the one that was asked for.
     renamed = [f"{name} (other)" if name in wanted else name for name in names]
-    for column, places in found.items():
-        if len(places) > 1:
-            raise InputError(f"{source} has {len(places)} columns named {names[places[0]]!r}.")
-        if renamed[places[0]] in wanted:
-            raise InputError(
-                f"{source}: {names[places[0]]!r} cannot be both {renamed[places[0]]} and {column}."
-            )
-        renamed[places[0]] = column
+    for column, (place, *others) in found.items():
+        if others:
+            raise InputError(f"{source} has {len(others) + 1} columns named {names[place]!r}.")
+        if renamed[place] in wanted:
+            raise InputError(f"{source}: {names[place]!r} cannot be both {renamed[place]} and {column}.")
+        renamed[place] = column
     kept = [i for i, name in enumerate(renamed) if not re.fullmatch(r"|index|unnamed\d+", plain_name(name))]
     if twice := [renamed[i] for i in kept if renamed.count(renamed[i]) > 1]:
         raise InputError(f"{source} has several columns named {twice[0]!r}.")
@@ -312,12 +313,8 @@ def read_items(items: Source, column: str, notes: list[str]) -> Table:
     given, spellings = [column] * bool(column), ["item", "item_id", "id"]
     # A number is the column's place in the log, which says nothing of this table.
     spellings = [*spellings, *given] if is_column_number(column) else [*given, *spellings]
-    table = read_table(
-        *named(items, "items"), {"item": spellings}, hint="Name yours with --column item=NAME."
-    )
+    table = read_table(*named(items, "items"), {"item": spellings}, hint="Name it with --column item=NAME.")
     notes += table.notes
-    if table.cells.empty:
-        raise InputError(f"{table.source} has a header and no items.")
     table = table.where(~pd.DataFrame({name: table.text(name) for name in table.cells}).duplicated())
     table.refuse("item", table.ids("item").duplicated(), "is listed again, with other attributes")
     return dataclasses.replace(table, cells=table.cells[sorted(table.cells, key=plain_name)])
@@ -344,10 +341,10 @@ def with_own_names(
             raise unknown("column", column, [*required, *optional])
         if column in required and not name:
             raise InputError(f"The column {column!r} cannot be left out. Give its name: {column}=NAME.")
-    own = {**{column: (name,) for column, name in columns.items() if name}, **(further or {})}
-    taken = {plain_name(names[0]) for names in own.values()}
-    return {**required, **own}, {
+    given = {**{column: (name,) for column, name in columns.items() if name}, **(further or {})}
+    taken = {plain_name(names[0]) for names in given.values()}
+    return {**required, **given}, {
         column: [] if column in columns else [name for name in names if plain_name(name) not in taken]
         for column, names in optional.items()
-        if column not in own
+        if column not in given
     }

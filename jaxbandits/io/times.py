@@ -62,7 +62,7 @@ def _as_whole(numbers: pd.Series) -> pd.Series:
 
 
 def seconds(table: Table, column: str, date_order: str | None, notes: list[str]) -> pd.Series:
-    """Numbers are Unix times in the unit that their size suggests. A date without a zone is UTC."""
+    """The column as Unix times. Numbers have the unit that their size suggests, and dates default to UTC."""
     if pd.api.types.is_datetime64_any_dtype(table.cells[column]):
         table.refuse(column, table.cells[column].isna(), "is empty")
         return _since_1970(table.cells[column])

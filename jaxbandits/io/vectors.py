@@ -32,7 +32,7 @@ _TOTAL = r"(grand)?totals?|sum|summe|gesamt"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Vectors:
-    """Rows with ids are sorted by them, so that the order of a file's rows changes nothing."""
+    """A table of vectors. Rows with ids are sorted by them, so that a file's order changes nothing."""
 
     values: np.ndarray  # [rows, columns]
     source: str
@@ -118,10 +118,8 @@ def _is_vector(cell: object) -> bool:
 
 def _list_column(table: Table) -> int | None:
     """The place of the column whose cells are whole vectors."""
-    columns = (column for _, column in table.cells.items())
-    places = [
-        place for place, cells in enumerate(columns) if cells.dtype == object and any(map(_is_vector, cells))
-    ]
+    columns = enumerate(column for _, column in table.cells.items())
+    places = [place for place, cells in columns if cells.dtype == object and any(map(_is_vector, cells))]
     if len(places) > 1:
         names = " and ".join(repr(table.cells.columns[place]) for place in places)
         raise InputError(f"{table.source} has lists of numbers in {names}. Keep one of these columns.")
@@ -213,7 +211,7 @@ def read_vectors(
     never: Sequence[str] = (),
     labelled_by: Sequence[str] = (),
 ) -> Vectors:
-    """What was set aside is added to `notes`.
+    """The vectors in a file or a DataFrame. What was set aside is added to `notes`.
 
     With `only`, one column is wanted: the first of these names that the table has. `never` are no features.
     The first of `labelled_by` that the table has gives the rows' labels.
@@ -224,9 +222,8 @@ def read_vectors(
             array = np.lib.format.read_array(content, allow_pickle=False)
         except (ValueError, EOFError, MemoryError) as error:
             raise InputError(f"{source} is not a .npy file of numbers: {error}") from error
-        return Vectors(
-            numbers(source, array[:, None] if only and array.ndim == 1 else array, "rows", "d"), source
-        )
+        array = array[:, None] if only and array.ndim == 1 else array
+        return Vectors(numbers(source, array, "rows", "d"), source)
     grid = read_grid(given, source)
     if only and grid.row_word == "line":
         cells = grid.cells.iloc[:_TOP_ROWS]

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from jaxbandits.io.progress import progress_bar
 from jaxbandits.io.tables import Source
 from jaxbandits.io.writing import library_versions, prepare_folder, write_csv, write_json
 from jaxbandits.ranking.baselines import BASELINES
-from jaxbandits.ranking.experiment import Experiment, Outcome, Protocol, Trial, needs_users
+from jaxbandits.ranking.experiment import Experiment, ModelTrial, TrainingProtocol, TrialResult, needs_users
 from jaxbandits.ranking.metrics import summarize
 from jaxbandits.ranking.recommender import Recommender, for_serving
 from jaxbandits.ranking.sessions import find_sessions, split_sessions
@@ -29,6 +29,9 @@ from jaxbandits.unified.model import MODELS
 
 RANKING_FORMAT = 1
 MODEL_SUMMARIES = {name: entry[0] for name, entry in (MODELS | BASELINES).items()}
+
+_Grid = Mapping[str, tuple[Any, ...]]
+_Keywords = tuple[tuple[str, object], ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,10 +57,9 @@ class Ranking:
 
 
 def _prepare(folder: Path) -> None:
-    if (folder / "curves.csv").exists() or (folder / "parts").exists():
-        raise InputError(f"{str(folder)!r} holds the results of `run`. Give `rank` a folder of its own.")
-    if (folder / "values.png").exists():
-        raise InputError(f"{str(folder)!r} holds the results of `evaluate`. Give `rank` a folder of its own.")
+    for name, command in {"curves.csv": "run", "parts": "run", "values.png": "evaluate"}.items():
+        if (folder / name).exists():
+            raise InputError(f"{str(folder)!r} holds the results of `{command}`. Give `rank` another folder.")
     prepare_folder(folder / "models")
 
 
@@ -68,7 +70,7 @@ def _model_names(models: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(one_of(MODEL_SUMMARIES)("model", name) for name in names))
 
 
-def _suitable_models(log: ClickLog, settings: Mapping[str, tuple[Any, ...]]) -> list[str]:
+def _suitable_models(log: ClickLog, settings: _Grid) -> list[str]:
     replays = "replay" in settings.get("protocol", ())
     has_intercept = any(value != "none" for value in settings.get("intercept", ()))
     names = [name for name in MODEL_SUMMARIES if name != "preferences" or not (replays or has_intercept)]
@@ -76,15 +78,15 @@ def _suitable_models(log: ClickLog, settings: Mapping[str, tuple[Any, ...]]) -> 
     return [name for name in names if has_users or not needs_users(name)]
 
 
-def _plan(log: ClickLog, models: Sequence[str], settings: Mapping[str, tuple[Any, ...]]) -> list[Trial]:
+def _plan(log: ClickLog, models: Sequence[str], settings: _Grid) -> list[ModelTrial]:
     @functools.cache
-    def experiment(finding: tuple[Any, ...], splitting: tuple[Any, ...], seed: int) -> Experiment:
+    def experiment(finding: _Keywords, splitting: _Keywords, seed: int) -> Experiment:
         return Experiment(log, dict(finding), dict(splitting), seed)
 
-    def plan(name: str, values: Mapping[str, Any]) -> Trial:
+    def plan(name: str, values: Mapping[str, object]) -> ModelTrial:
         point = Point({**log.defaults, **values})
         keywords = (tuple(point.keywords(step).items()) for step in (find_sessions, split_sessions))
-        return Trial(name, experiment(*keywords, Protocol.read(point, "seed")), point)
+        return ModelTrial(name, experiment(*keywords, TrainingProtocol.read(point, "seed")), point)
 
     planned = (plan(name, values) for name in models for values in grid_of(settings))
     # Points that differ only in settings that a model ignores are one trial.
@@ -95,19 +97,20 @@ def _plan(log: ClickLog, models: Sequence[str], settings: Mapping[str, tuple[Any
     return trials
 
 
-def _collect(log: ClickLog, trials: list[Trial], outcomes: Any, swept: list[str]) -> Ranking:
+def _collect(
+    log: ClickLog, trials: list[ModelTrial], results: Iterable[TrialResult], swept: list[str]
+) -> Ranking:
     summary, cells, filters, notes, described = [], [], {}, [], []
-    best: dict[str, tuple[float, Recommender, Trial]] = {}
-    outcome: Outcome
-    for trial, outcome in zip(trials, outcomes, strict=True):
+    best: dict[str, tuple[float, Recommender, ModelTrial]] = {}
+    for trial, result in zip(trials, results, strict=True):
         names = {"model": trial.name, **{key: trial.settings.get(key) for key in swept}}
-        ridges = {f"{term}_ridge": ridge for term, ridge in outcome.ridges.items()}
+        ridges = {f"{term}_ridge": ridge for term, ridge in result.ridges.items()}
         ridges |= {f"tuned_{key}": width for key, width in trial.bandwidths.items()}
-        overall, model = summarize(outcome.judged), outcome.model
-        times = {"seconds": outcome.seconds, "compile_seconds": outcome.compile_seconds}
-        choosing = {"validation_rank": outcome.validation_rank} if swept else {}
+        overall, model = summarize(result.judged), result.model
+        times = {"seconds": result.seconds, "compile_seconds": result.compile_seconds}
+        choosing = {"validation_rank": result.validation_rank} if swept else {}
         summary.append(names | overall | {"items": len(model.items)} | times | ridges | choosing | names)
-        for (new_user, new_item), clicks in outcome.judged.groupby(["new_user", "new_item"]):
+        for (new_user, new_item), clicks in result.judged.groupby(["new_user", "new_item"]):
             cell = {"user": "new" if new_user else "known", "item": "new" if new_item else "known"}
             cells.append(names | cell | summarize(clicks))
         shared = {key: value for key, value in names.items() if key in trial.experiment.settings}
@@ -115,16 +118,16 @@ def _collect(log: ClickLog, trials: list[Trial], outcomes: Any, swept: list[str]
             shared | {"filter": name, "kept": kept, "dropped": dropped}
             for name, kept, dropped in trial.experiment.tally.lines
         ]
-        notes += [*trial.experiment.notes, *outcome.notes]
-        described.append({"model": trial.name, "settings": trial.settings, "ridges": outcome.ridges})
+        notes += [*trial.experiment.notes, *result.notes]
+        described.append({"model": trial.name, "settings": trial.settings, "ridges": result.ridges})
         # The test clicks must not choose the model that is saved, or its rank would flatter it.
-        merit = np.nan_to_num(outcome.validation_rank, nan=np.inf)
-        if trial.name not in best or merit < best[trial.name][0]:
-            best[trial.name] = merit, model, trial
-    for name, (merit, _, trial) in best.items():
+        score = np.nan_to_num(result.validation_rank, nan=np.inf)
+        if trial.name not in best or score < best[trial.name][0]:
+            best[trial.name] = score, model, trial
+    for name, (score, _, trial) in best.items():
         if sum(other.name == name for other in trials) > 1:
             point = label_of(name, {key: trial.settings[key] for key in swept if key in trial.settings})
-            why = "best on validation" if merit < np.inf else "first, since none could be validated"
+            why = "best on validation" if score < np.inf else "first, since none could be validated"
             notes.append(f"The saved model is {point}, the grid's {why}.")
     notes = list(dict.fromkeys(notes))
     return Ranking(
@@ -151,7 +154,7 @@ def rank(
     items: Source | None = None,
     models: Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
     out: str | Path | None = None,
     progress: bool = True,
 ) -> Ranking:
@@ -186,8 +189,8 @@ def rank(
     with progress_bar(progress) as bar, ThreadPoolExecutor(min(core_count(), 4)) as pool:
         try:
             running = pool.map(lambda trial: trial.run(validates=points[trial.name] > 1), trials)
-            outcomes = bar.track(running, len(trials), description="Fitting")
-            ranking = _collect(found, trials, outcomes, swept)
+            results = bar.track(running, len(trials), description="Fitting")
+            ranking = _collect(found, trials, results, swept)
         finally:
             pool.shutdown(cancel_futures=True)
     if out is not None:

@@ -19,11 +19,10 @@ def popularity(training: Training) -> list[Factor]:
 
 
 def previous_item(training: Training) -> list[Factor]:
-    """Popularity stays below 1, so it only breaks ties between counts."""
+    """Scores how often an item followed the previous one. Popularity is below 1, so it only breaks ties."""
     clicks, items = training.sessions.clicks, training.shape[1]
-    counts = scipy.sparse.csr_array(
-        (np.ones(len(clicks)), (clicks["previous"], clicks["item"])), (items, items)
-    )
+    steps = clicks["previous"], clicks["item"]
+    counts = scipy.sparse.csr_array((np.ones(len(clicks)), steps), (items, items))
     return [factor("previous", counts, scipy.sparse.eye_array(items, format="csr")), *popularity(training)]
 
 
@@ -35,11 +34,11 @@ def factorization(
         float, Setting(POSITIVE, "The factorization's penalty for each row")
     ] = 0.1,
 ) -> list[Factor]:
-    """Fitted to the same clicks and negatives as the unified models."""
+    """A matrix factorisation of the same clicks and negatives as the unified models see."""
     check_bytes(16 * sum(training.shape) * factors, "The factorization", "Lower factors.")
     rows = merged(training.rewarded().drop(columns="previous"))
-    columns = (rows[name].to_numpy() for name in ("user", "item", "reward", "count"))
-    fit = factorize(*columns, training.shape, factors, factor_regularization)  # type: ignore[call-arg]
+    users, items, rewards, counts = (rows[name].to_numpy() for name in ("user", "item", "reward", "count"))
+    fit = factorize(users, items, rewards, counts, training.shape, factors, factor_regularization)
     if not fit.converged:
         raise SimulationError("The factorization did not converge. Raise factor_regularization.")
     return [factor("user", fit.users[:, :-1], fit.items[:, :-1]), item_bias(fit.mean + fit.items[:, -1])]

@@ -12,42 +12,32 @@ import pandas as pd
 from jaxbandits.core.errors import InputError, SimulationError
 from jaxbandits.core.settings import Point, Setting, one_of, real, refit_period, whole
 from jaxbandits.data.logs import ClickLog
+from jaxbandits.ranking import features, sessions
 from jaxbandits.ranking.baselines import BASELINES
-from jaxbandits.ranking.features import (
-    Training,
-    id_marks,
-    item_features,
-    sample_negatives,
-    shown_negatives,
-    user_ratios,
-)
+from jaxbandits.ranking.features import Training
 from jaxbandits.ranking.metrics import judge
-from jaxbandits.ranking.recommender import Recommender
-from jaxbandits.ranking.ridges import USUAL, GivenRidges, Ridges, choose_ridges, completed, least_ridge
-from jaxbandits.ranking.sessions import (
-    SESSION_GAP,
-    Sessions,
-    Split,
-    Tally,
-    find_sessions,
-    passed_over,
-    split_sessions,
+from jaxbandits.ranking.recommender import Factor, Recommender
+from jaxbandits.ranking.ridges import (
+    DEFAULT_RIDGE,
+    GivenRidges,
+    Ridges,
+    choose_ridges,
+    completed,
+    least_ridge,
 )
+from jaxbandits.ranking.sessions import SESSION_GAP, Sessions, Split, Tally
 from jaxbandits.ranking.tuning import HeldOutRank, tuned_values
 from jaxbandits.ranking.unified import Options, Solver, replayed_rows
 from jaxbandits.unified.model import MODELS
 
 
-def _negatives(key: str, value: Any) -> int | str:
-    if str(value).strip().lower() == "impressions":
-        return "impressions"
-    return int(
-        real("impressions, or a whole number from 1 to 1,000", lambda x: x in range(1, 1001))(key, value)
-    )
+def _negatives(key: str, value: object) -> int | str:
+    count = real("impressions, or a whole number from 1 to 1,000", lambda x: x in range(1, 1001))
+    return "impressions" if str(value).strip().lower() == "impressions" else int(count(key, value))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Protocol:
+class TrainingProtocol:
     """How a model is trained. A trial reads only the settings that apply to it, with `read`."""
 
     protocol: Annotated[
@@ -92,8 +82,8 @@ class Experiment:
         self.settings = {**finding, **splitting, "seed": seed}
         self.notes = list(log.notes)
         self.tally = Tally(notes=self.notes)
-        sessions = find_sessions(log, self.tally, self.rng(0), **finding)
-        self.split = split_sessions(sessions, self.tally, self.rng(1), **splitting)
+        found = sessions.find_sessions(log, self.tally, self.rng(0), **finding)
+        self.split = sessions.split_sessions(found, self.tally, self.rng(1), **splitting)
         if not _is_usable(self.split):
             train = self.split.train
             raise InputError(
@@ -107,22 +97,24 @@ class Experiment:
         return np.random.default_rng([self.seed, purpose])
 
     def training(self, train: Sessions, negatives: int | str, context_ids: int = 0) -> Training:
-        features = item_features(train, self.log.attributes, self.notes)
-        marks = id_marks(train, self.log.attributes, context_ids, self.notes) if context_ids else None
+        """The features and the negatives of these sessions."""
+        attributes, notes = self.log.attributes, self.notes
+        of_items = features.item_features(train, attributes, notes)
+        marks = features.id_marks(train, attributes, context_ids, notes) if context_ids else None
         if isinstance(negatives, int):
-            pairs = sample_negatives(train, self.rng(2), negatives)
+            pairs = features.sample_negatives(train, self.rng(2), negatives)
         else:
-            pairs = shown_negatives(train, self.passed_over)
-        return Training(train, features, user_ratios(train, self.notes), pairs, marks)
+            pairs = features.shown_negatives(train, self.passed_over)
+        return Training(train, of_items, features.user_ratios(train, notes), pairs, marks)
 
     @functools.cached_property
     def passed_over(self) -> pd.DataFrame:
-        return passed_over(self.log, self.settings.get("session_gap", SESSION_GAP))
+        return sessions.passed_over(self.log, self.settings.get("session_gap", SESSION_GAP))
 
     @functools.cached_property
     def validation(self) -> Split:
         """The training sessions, split again in the same way."""
-        return split_sessions(self.split.train, Tally(), self.rng(3), **self.splitting)
+        return sessions.split_sessions(self.split.train, Tally(), self.rng(3), **self.splitting)
 
     @property
     def can_validate(self) -> bool:
@@ -130,7 +122,7 @@ class Experiment:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Outcome:
+class TrialResult:
     model: Recommender
     judged: pd.DataFrame
     ridges: Ridges
@@ -140,7 +132,7 @@ class Outcome:
     validation_rank: float  # NaN unless it was asked for and there are enough sessions
 
 
-class Trial:
+class ModelTrial:
     """One model at one grid point. Construction reads and checks its settings."""
 
     def __init__(self, name: str, experiment: Experiment, point: Point) -> None:
@@ -151,7 +143,7 @@ class Trial:
         if needs_users(name) and not experiment.split.train.is_known.any():
             raise InputError(f"The model {name!r} has a term for each user, but no session has a known user.")
         self.validated: dict[str, float] = {}  # the rank at each of the ridges that were tried
-        read = functools.partial(Protocol.read, point)
+        read = functools.partial(TrainingProtocol.read, point)
         self.replays = name in MODELS and read("protocol") == "replay"
         counts_only = self.replays or name in ("popularity", "previous-item")
         self.negatives = 0 if counts_only else read("negatives")
@@ -174,7 +166,7 @@ class Trial:
         self.compile_seconds += solver.compile_seconds
         return solver
 
-    def _judge(self, split: Split, *factors: Any) -> tuple[Recommender, pd.DataFrame]:
+    def _judge(self, split: Split, *factors: list[Factor]) -> tuple[Recommender, pd.DataFrame]:
         model = Recommender(self.name, split.train.user_ids, split.train.item_ids, *factors)
         return model, judge(model._scores, split.test, len(model.items))
 
@@ -182,10 +174,12 @@ class Trial:
         fixed = self.given.fixed(rows)
         free = [name for name in ("item", "user") if name in self.terms and name not in fixed]
         if self.replays or not (free or self.by_gradient):
-            return completed(fixed, rows, 1.0 if self.replays else USUAL)
+            return completed(fixed, rows, 1.0 if self.replays else DEFAULT_RIDGE)
         split = self.experiment.validation
         if not self.experiment.can_validate:
-            self.notes.append(f"There are too few sessions for a validation split, so ridges are {USUAL:g}.")
+            self.notes.append(
+                f"There are too few sessions for a validation split, so ridges are {DEFAULT_RIDGE:g}."
+            )
             return completed(fixed, rows)
         training = self._training(split)
         if self.by_gradient:
@@ -206,31 +200,29 @@ class Trial:
         return completed(fixed | chosen, rows)
 
     def _tuned(self, training: Training, clicks: pd.DataFrame, fixed: Ridges, rows: int) -> Ridges:
-        """It also moves the kernel widths, from the given ones."""
+        """The ridges that gradients of the validation rank find. The kernel widths are tuned with them."""
         ridges = completed(fixed, rows)
         reads = {"context_bandwidth": "item" in self.terms, "item_bandwidth": self.name != "short"}
         widths = {key: width for key in reads if reads[key] and (width := getattr(self.options, key))}
         if not (start := {name: ridges[name] for name in self.terms if name not in fixed} | widths):
             return ridges
-        found = tuned_values(
-            HeldOutRank(training, self.options, clicks, self.experiment.rng(4)), start, fixed
-        )
+        loss = HeldOutRank(training, self.options, clicks, self.experiment.rng(4))
+        found = tuned_values(loss, start, fixed)
         self.bandwidths = {key: found.pop(key) for key in widths}
         self.options = dataclasses.replace(self.options, **self.bandwidths)  # type: ignore[arg-type]
         return ridges | found
 
-    def _fit(self, training: Training, ridges: Ridges, notes: list[str]) -> Any:
-        """The factors of a `Recommender`."""
+    def _fit(self, training: Training, ridges: Ridges, notes: list[str]) -> tuple[list[Factor], ...]:
+        """Fit the model, and return the factors of its `Recommender`."""
         if self.name in BASELINES:
-            return [BASELINES[self.name][1](training, **self.keywords)]
+            return (BASELINES[self.name][1](training, **self.keywords),)
         rows = None
         if self.replays:
             rows, self.compile_seconds = replayed_rows(
                 training, self.options, ridges, self.refit_every, self.experiment.seed
             )
-            notes.append(
-                f"{self.name}: the replay hit {(rows['reward'] > 0).sum():,} of {len(rows):,} clicks."
-            )
+            hits = (rows["reward"] > 0).sum()
+            notes.append(f"{self.name}: the replay hit {hits:,} of {len(rows):,} clicks.")
         return self._solver(training, rows).fit(ridges)
 
     def _validation_rank(self, ridges: Ridges) -> float:
@@ -241,12 +233,12 @@ class Trial:
         split = self.experiment.validation
         try:
             return self._judge(split, *self._fit(self._training(split), ridges, []))[1]["rank"].mean()
-        except (InputError, SimulationError) as error:  # the test rank is already won, and stays
+        except (InputError, SimulationError) as error:  # the test rank is still reported
             self.notes.append(f"A point of {self.name} has no validation rank. {error}")
             return np.nan
 
-    def run(self, validates: bool = False) -> Outcome:
-        """The rank on the validation split, by which a grid's point is chosen, is not part of the time."""
+    def run(self, validates: bool = False) -> TrialResult:
+        """Fit and judge the model. `validates` adds the rank that chooses among a grid's points, untimed."""
         began, split = time.perf_counter(), self.experiment.split
         training, ridges = self._training(split), {}
         if self.negatives == "impressions":
@@ -255,11 +247,10 @@ class Trial:
                 "between two clicks of a training session."
             )
         if self.name in MODELS:
-            ridges = self._ridges(
-                len(training.pairs) + len(split.train.clicks) * (self.name != "preferences")
-            )
+            positives = 0 if self.name == "preferences" else len(split.train.clicks)
+            ridges = self._ridges(len(training.pairs) + positives)
         model, judged = self._judge(split, *self._fit(training, ridges, self.notes))
         times = time.perf_counter() - began - self.compile_seconds, self.compile_seconds
         used = {name: ridges[name] for name in self.terms} if ridges else {}
         validation_rank = self._validation_rank(ridges) if validates else np.nan
-        return Outcome(model, judged, used, self.notes, *times, validation_rank)
+        return TrialResult(model, judged, used, self.notes, *times, validation_rank)

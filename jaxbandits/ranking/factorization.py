@@ -10,7 +10,7 @@ _SETTLED = 1e-4  # the relative fall in the objective over one sweep
 _ROWS_AT_ONCE = 512  # so that their factors stay in the cache
 
 
-class Factors(NamedTuple):
+class Factorization(NamedTuple):
     """The last column is a bias: r ≈ mean + users[j, :-1]·items[i, :-1] + users[j, -1] + items[i, -1]."""
 
     users: np.ndarray
@@ -25,16 +25,16 @@ def _batches(ids: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     starts = np.cumsum(lengths) - lengths
     for length in np.unique(lengths[lengths > 0]):
         alike, step = np.flatnonzero(lengths == length), max(_ROWS_AT_ONCE // length, 1)
-        for own in np.split(alike, range(step, len(alike), step)):
-            yield own, order[starts[own, None] + np.arange(length)]
+        for batch in np.split(alike, range(step, len(alike), step)):
+            yield batch, order[starts[batch, None] + np.arange(length)]
 
 
 def _ridge_solutions(x: np.ndarray, y: np.ndarray, ridges: np.ndarray) -> np.ndarray:
-    """For x [n, rows, k] and y [n, rows, 1], through the smaller of the two Gram matrices."""
-    turned, is_wide = x.swapaxes(1, 2), x.shape[1] < x.shape[2]
-    grams = x @ turned if is_wide else turned @ x
+    """Ridge regressions of y [n, rows, 1] on x [n, rows, k], through the smaller Gram matrix."""
+    transposed, is_wide = x.swapaxes(1, 2), x.shape[1] < x.shape[2]
+    grams = x @ transposed if is_wide else transposed @ x
     np.einsum("nii->ni", grams)[:] += ridges[:, None]
-    return turned @ np.linalg.solve(grams, y) if is_wide else np.linalg.solve(grams, turned @ y)
+    return transposed @ np.linalg.solve(grams, y) if is_wide else np.linalg.solve(grams, transposed @ y)
 
 
 def factorize(
@@ -45,29 +45,29 @@ def factorize(
     shape: tuple[int, int],
     factors: int,
     regularization: float,
-) -> Factors:
+) -> Factorization:
     """Minimise Σ counts·((r − r̂)² + regularization·(‖user's row‖² + ‖item's row‖²)). Unseen ids get zeros."""
     mean, roots, ids = float(np.average(rewards, weights=counts)), np.sqrt(counts), (users, items)
-    sizes = [np.bincount(own, counts, count) for own, count in zip(ids, shape, strict=True)]
+    sizes = [np.bincount(side, counts, count) for side, count in zip(ids, shape, strict=True)]
     first = np.random.default_rng(0).normal(0, 0.1, (shape[0], factors + 1)) * (sizes[0][:, None] > 0)
     # All factors stay in the span of the users' first ones. With few users, its basis needs fewer columns.
     if shape[0] < factors:
         first = np.column_stack([np.linalg.qr(first[:, :-1].T).R.T, first[:, -1]])
-    tables, batches = [first, np.zeros((shape[1], first.shape[1]))], [list(_batches(own)) for own in ids]
+    tables, batches = [first, np.zeros((shape[1], first.shape[1]))], [list(_batches(side)) for side in ids]
     objective = np.inf
     for _ in range(_MOST_SWEEPS):
         for side in (1, 0):
             error = 0.0
-            for own, rows in batches[side]:
+            for batch, rows in batches[side]:
                 x, scale = tables[1 - side][ids[1 - side][rows]], roots[rows, None]
                 y = scale * (rewards[rows, None] - mean - x[..., -1:])
                 x[..., -1] = 1
                 x *= scale
-                solutions = _ridge_solutions(x, y, regularization * sizes[side][own])
-                tables[side][own] = solutions[..., 0]
+                solutions = _ridge_solutions(x, y, regularization * sizes[side][batch])
+                tables[side][batch] = solutions[..., 0]
                 error += 0 if side else ((y - x @ solutions) ** 2).sum()
         penalty = sum(size @ (table**2).sum(1) for size, table in zip(sizes, tables, strict=True))
         before, objective = objective, error + regularization * penalty
         if before - objective <= _SETTLED * objective:
-            return Factors(tables[0], tables[1], mean, True)
-    return Factors(tables[0], tables[1], mean, False)
+            return Factorization(tables[0], tables[1], mean, True)
+    return Factorization(tables[0], tables[1], mean, False)

@@ -18,7 +18,7 @@ _SALES = ("sale", "purchase", "buy", "order", "transaction")
 
 
 def _one_hot(name: str, text: pd.Series, trained: np.ndarray, notes: list[str]) -> np.ndarray:
-    """[items, values]. A cell may list several values, separated by |."""
+    """An attribute as features [items, values]. A cell may list several values, separated by |."""
     text = text.str.casefold().reset_index(drop=True)
     stated = text[~text.isin(MISSING)]
     numbers = pd.to_numeric(stated.str.replace(",", "."), errors="coerce").astype(float)
@@ -31,9 +31,8 @@ def _one_hot(name: str, text: pd.Series, trained: np.ndarray, notes: list[str]) 
     else:
         values = text.str.split("|").explode().str.strip()
         values = values[values != ""]
-    counts = (
-        values[trained[values.index]].value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    )
+    counts = values[trained[values.index]].value_counts().sort_index()
+    counts = counts.sort_values(ascending=False, kind="stable")
     kept = counts if len(counts) <= FEW_VALUES else counts[counts > 1][:_MOST_VALUES]
     if len(kept) < len(counts):
         notes.append(
@@ -55,7 +54,7 @@ def _marks(train: Sessions, items: np.ndarray) -> np.ndarray:
 
 
 def item_features(train: Sessions, attributes: pd.DataFrame | None, notes: list[str]) -> np.ndarray:
-    """[items, k]: one-hot attributes, then log popularity scaled to at most 1."""
+    """The features [items, k]: one-hot attributes, then log popularity scaled to at most 1."""
     counts = np.bincount(train.events["item"], minlength=len(train.item_ids))
     if attributes is None or attributes.columns.empty:
         notes.append(f"Without an item table, features mark the {_MOST_VALUES} most clicked items.")
@@ -69,7 +68,7 @@ def item_features(train: Sessions, attributes: pd.DataFrame | None, notes: list[
 
 
 def id_marks(train: Sessions, attributes: pd.DataFrame | None, count: int, notes: list[str]) -> np.ndarray:
-    """[items, ids]: a mark for each of the `count` most clicked items that the features do not yet mark."""
+    """One-hot ids [items, ids] of the `count` most clicked items, but for those that the features mark."""
     top = _most_clicked(train)
     if count < len(top):
         notes.append(f"The context tells {count:,} of {len(top):,} items by their id. See context_ids.")
@@ -79,7 +78,7 @@ def id_marks(train: Sessions, attributes: pd.DataFrame | None, count: int, notes
 
 
 def user_ratios(train: Sessions, notes: list[str]) -> np.ndarray | None:
-    """[users, 2]: the paper's sales to views, and views to all events. None without event types."""
+    """The paper's ratios [users, 2] of sales to views, and of views to all events, if events have types."""
     if "event" not in train.events:
         return None
     if not train.is_known.any():
@@ -94,9 +93,8 @@ def user_ratios(train: Sessions, notes: list[str]) -> np.ndarray | None:
         if not found.any():
             notes.append(f"No training event is a {names[0]}, that is one of: {', '.join(names)}.")
     ratios = np.column_stack([sales / np.maximum(views, 1), views / np.maximum(events, 1)])
-    return (ratios * train.is_known[:, None]).astype(
-        np.float32
-    )  # a visitor has no history in the test either
+    ratios[~train.is_known] = 0  # a visitor has no history in the test either
+    return ratios.astype(np.float32)
 
 
 def sample_negatives(train: Sessions, rng: np.random.Generator, negatives: int) -> pd.DataFrame:
@@ -130,7 +128,7 @@ class Training:
 
     @property
     def contexts(self) -> np.ndarray:
-        """[items, k + ids], what is known of an item as the previous one."""
+        """The context [items, k + ids] that each item gives as the previous one."""
         return self.features if self.marks is None else np.hstack([self.features, self.marks])
 
     @property

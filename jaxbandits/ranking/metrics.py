@@ -22,17 +22,17 @@ def judge(
     for start in range(0, len(clicks), step):
         batch = slice(start, start + step)
         scores = scorer(users[batch], previous[batch])
-        own = np.take_along_axis(scores, clicked[batch, None], axis=1)
+        of_click = np.take_along_axis(scores, clicked[batch, None], axis=1)
         margin = _TIE * np.maximum(scores.max(1), -scores.min(1))[:, None]
         if not np.isfinite(margin).all():
             raise SimulationError("A model gave a score that is not finite.")
-        higher[batch] = (scores > own + margin).sum(1, np.int32)
-        equal[batch] = (scores >= own - margin).sum(1, np.int32) - higher[batch]
+        higher[batch] = (scores > of_click + margin).sum(1, np.int32)
+        equal[batch] = (scores >= of_click - margin).sum(1, np.int32) - higher[batch]
     return clicks.assign(rank=(higher + (equal + 1) / 2) / items, hit=np.clip((_TOP - higher) / equal, 0, 1))
 
 
 def standard_error(values: pd.Series, sessions: pd.Series) -> float:
-    """Clustered by session, since one session's clicks are not independent."""
+    """The mean's standard error, clustered by session, since a session's clicks are not independent."""
     sums = (values - values.mean()).groupby(sessions).sum()
     return np.sqrt(len(sums) * sums.var()) / len(values) if len(sums) > 1 else np.nan
 

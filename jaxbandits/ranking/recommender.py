@@ -1,4 +1,4 @@
-"""A fitted model in the one form that all models take, with the log's own ids."""
+"""A fitted model of any kind as a sum of matrix products, which can be saved and asked for top items."""
 
 import dataclasses
 import io
@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,16 +21,18 @@ from jaxbandits.io.writing import write_atomically
 MODEL_FORMAT = 2  # format 1 lacks what each user has seen
 UNKNOWN = -1
 
+Matrix: TypeAlias = np.ndarray | scipy.sparse.csr_array
+
 
 class Factor(NamedTuple):
-    """Adds left[code]·right[i] to item i. Either matrix may be sparse."""
+    """One part of a model's score: it adds left[code]·right[i] to item i."""
 
     key: str  # whose code: "user", "previous", or "all" for a single row
-    left: Any  # [codes + 1, n]; the last row serves a new user, or no previous item
-    right: Any  # [items, n]
+    left: Matrix  # [codes + 1, n]; the last row serves a new user, or no previous item
+    right: Matrix  # [items, n]
 
 
-def factor(key: str, left: Any, right: Any, unknown: np.ndarray | None = None) -> Factor:
+def factor(key: str, left: Matrix, right: Matrix, unknown: np.ndarray | None = None) -> Factor:
     """`left` has a row for each code. The row for an unknown code is zero unless given."""
     last = np.zeros((1, left.shape[1]), left.dtype) if unknown is None else unknown[None]
     sparse = scipy.sparse.issparse(left)
@@ -43,10 +45,9 @@ def item_bias(values: np.ndarray) -> Factor:
 
 def _total(factors: Sequence[Factor], users: np.ndarray, previous: np.ndarray) -> np.ndarray:
     total = np.zeros((len(users), factors[0].right.shape[0]))
+    by_key = {"user": users, "previous": previous, "all": 0 * users}
     for key, left, right in factors:
-        codes, places = np.unique(
-            {"user": users, "previous": previous, "all": 0 * users}[key], return_inverse=True
-        )
+        codes, places = np.unique(by_key[key], return_inverse=True)
         product = left[codes].astype(float) @ right.T
         total += (product.toarray() if scipy.sparse.issparse(product) else product)[places]
     return total
@@ -61,10 +62,10 @@ class Recommender:
     items: pd.Index
     _means: Sequence[Factor] = dataclasses.field(repr=False)
     _variances: Sequence[Factor] = dataclasses.field(default=(), repr=False)  # already times c²
-    _seen: Any = dataclasses.field(default=None, repr=False)  # sparse [users, items]
+    _seen: scipy.sparse.csr_array | None = dataclasses.field(default=None, repr=False)  # [users, items]
 
     def _scores(self, users: np.ndarray, previous: np.ndarray) -> np.ndarray:
-        """[clicks, items], from codes."""
+        """The scores [clicks, items], from the codes of each click's user and previous item."""
         scores = _total(self._means, users, previous)
         if self._variances:
             scores += np.sqrt(np.maximum(_total(self._variances, users, previous), 0))
@@ -100,14 +101,12 @@ class Recommender:
         if user == UNKNOWN:
             return np.zeros(0, int)
         if self._seen is None:
-            raise InputError(
-                "This model has format 1, which lacks what its users have seen. Run `rank` again."
-            )
+            raise InputError("This model has format 1, which lacks what users have seen. Run `rank` again.")
         return self._seen[[user]].indices
 
     def save(self, path: str | Path) -> None:
         """Write one .npz file, which holds no pickle."""
-        header: dict[str, Any] = {"format": MODEL_FORMAT, "name": self.name}
+        header: dict[str, object] = {"format": MODEL_FORMAT, "name": self.name}
         header |= {"users": list(self.users), "items": list(self.items)}
         matrices = {} if self._seen is None else {"seen": self._seen}
         for kind, factors in (("means", self._means), ("variances", self._variances)):
@@ -127,38 +126,34 @@ class Recommender:
 
     @classmethod
     def load(cls, path: str | Path) -> "Recommender":
-        def matrix(name: str) -> Any:
-            if f"{name}.at" not in stored:
-                return stored[name]
-            return scipy.sparse.csr_array(
-                (stored[name], stored[f"{name}.at"]), tuple(stored[f"{name}.shape"])
-            )
+        """Open a model that this version, or an earlier one, saved."""
+
+        def matrix(name: str) -> Matrix:
+            if f"{name}.at" not in arrays:
+                return arrays[name]
+            entries = arrays[name], arrays[f"{name}.at"]
+            return scipy.sparse.csr_array(entries, tuple(arrays[f"{name}.shape"]))
+
+        def factors(kind: str) -> list[Factor]:
+            parts = {f"{kind}.{place}": key for place, key in enumerate(header[kind])}
+            return [Factor(key, matrix(f"{x}.left"), matrix(f"{x}.right")) for x, key in parts.items()]
 
         try:
-            with open(Path(path).expanduser(), "rb") as file, np.lib.npyio.NpzFile(file) as stored:
-                header = json.loads(stored["header"].tobytes())
-                if header["format"] in range(1, MODEL_FORMAT + 1):
-                    means, variances = (
-                        [
-                            Factor(key, matrix(f"{kind}.{place}.left"), matrix(f"{kind}.{place}.right"))
-                            for place, key in enumerate(header[kind])
-                        ]
-                        for kind in ("means", "variances")
-                    )
+            with open(Path(path).expanduser(), "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+                header = json.loads(arrays["header"].tobytes())
+                if (version := header["format"]) in range(1, MODEL_FORMAT + 1):
                     ids = pd.Index(header["users"]), pd.Index(header["items"])
-                    seen = matrix("seen") if "seen" in stored else None
-                    return cls(header["name"], *ids, means, variances, seen)
+                    seen = matrix("seen") if "seen" in arrays else None
+                    return cls(header["name"], *ids, factors("means"), factors("variances"), seen)
         except OSError as error:
             raise InputError(f"Cannot read {str(path)!r}: {error.strerror}.") from error
         except (ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"{str(path)!r} is not a saved model, or is damaged: {error}.") from error
-        raise InputError(
-            f"{str(path)!r} has format {header['format']!r}; this version reads up to {MODEL_FORMAT}."
-        )
+        raise InputError(f"{str(path)!r} has format {version!r}; this version reads up to {MODEL_FORMAT}.")
 
 
 def for_serving(model: Recommender, clicks: pd.DataFrame) -> Recommender:
-    """Without the anonymous visitors, and with what each known user has seen among the log's clicks."""
+    """The model without its anonymous visitors, and with the items that each known user has clicked."""
     is_known = np.asarray(model.users != NOBODY)
     rows, known = np.append(np.flatnonzero(is_known), len(is_known)), model.users[is_known]
     means, variances = (

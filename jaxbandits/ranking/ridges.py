@@ -10,7 +10,7 @@ import pandas as pd
 from jaxbandits.core.errors import InputError
 from jaxbandits.ranking.metrics import standard_error
 
-USUAL, GREATEST = 10.0, 10_000.0
+DEFAULT_RIDGE, LARGEST_RIDGE = 10.0, 10_000.0
 _STANDARD_ERRORS = 2  # a smaller gain is as likely to be the validation split's noise
 _ROWS_PER_AVERAGE_RIDGE = 2000
 _ROWS_PER_LEAST_RIDGE = 50_000
@@ -35,7 +35,7 @@ class GivenRidges:
             raise InputError("user_ratio is the paper's μ, which goes with regularization.")
 
     def fixed(self, rows: int) -> Ridges:
-        """Those that were given, by term."""
+        """The ridges that were given, by term."""
         common = self.regularization * rows if self.regularization else self.ridge
         ridges = {
             "item": self.item_ridge or common,
@@ -46,8 +46,8 @@ class GivenRidges:
         return {name: ridge for name, ridge in ridges.items() if ridge}
 
 
-def completed(ridges: Ridges, rows: int, default: float = USUAL) -> Ridges:
-    """All rows share the average term, so its ridge hardly matters. Growing it bounds the steps."""
+def completed(ridges: Ridges, rows: int, default: float = DEFAULT_RIDGE) -> Ridges:
+    """The ridges with defaults for the rest. The average term's grows with the rows, to bound the steps."""
     defaults = {"item": default, "user": default, "average": max(rows / _ROWS_PER_AVERAGE_RIDGE, 1.0)}
     return defaults | {"intercept": ridges.get("item", default)} | ridges
 
@@ -58,7 +58,7 @@ def least_ridge(largest_group: int) -> float:
 
 
 def choose_ridges(least: Ridges, validate: Callable[[Ridges], pd.DataFrame]) -> Ridges:
-    """Walk from the usual ridge in powers of ten while that clearly helps: all terms, then each alone.
+    """Walk from the default ridge in powers of ten while that clearly helps: all terms, then each alone.
 
     `least` has a bound for each term to choose. `validate` gives each click's `rank` and `session`.
     """
@@ -69,12 +69,12 @@ def choose_ridges(least: Ridges, validate: Callable[[Ridges], pd.DataFrame]) -> 
     judged = functools.cache(lambda powers: validate(ridges_at(powers)))
 
     def improves(old: tuple[int, ...], new: tuple[int, ...]) -> bool:
-        if not all(least[name] <= ridge <= GREATEST for name, ridge in ridges_at(new).items()):
+        if not all(least[name] <= ridge <= LARGEST_RIDGE for name, ridge in ridges_at(new).items()):
             return False
         gains = judged(old)["rank"] - judged(new)["rank"]
         return gains.mean() > _STANDARD_ERRORS * standard_error(gains, judged(old)["session"])
 
-    best = tuple(round(math.log10(max(USUAL, bound))) for bound in least.values())
+    best = tuple(round(math.log10(max(DEFAULT_RIDGE, bound))) for bound in least.values())
     for moved in [list(least), *([name] for name in least)]:
         for step in (1, -1):
             shift = [step * (name in moved) for name in least]

@@ -48,7 +48,7 @@ class Sessions:
 
     @property
     def is_known(self) -> np.ndarray:
-        """[users]"""
+        """Whether each user has an id."""
         return np.asarray(self.user_ids != NOBODY)
 
 
@@ -72,9 +72,8 @@ def _anonymous_rows(rows: pd.DataFrame, anonymous: tuple[str, ...], tally: Tally
         tally.notes.append(f"anonymous={name} changes nothing: no user has that id.")
     is_suspect = np.asarray(counts.index.astype(str).str.fullmatch(_STAND_IN_USERS, case=False))
     # 0 is an ordinary id too, unless it is far busier than any other.
-    is_suspect = is_suspect | (
-        (counts.index == "0") & (counts > 2 * counts.iloc[1:].max()).to_numpy(bool, na_value=False)
-    )
+    is_busy = (counts > 2 * counts.iloc[1:].max()).to_numpy(bool, na_value=False)
+    is_suspect = is_suspect | ((counts.index == "0") & is_busy)
     for name, count in counts[is_suspect & ~counts.index.isin(anonymous)].items():
         tally.notes.append(
             f"The id {name!r}, on {count:,} rows, counts as one user. If it stands for any visitor who is "
@@ -180,7 +179,7 @@ def passed_over(log: ClickLog, session_gap: float) -> pd.DataFrame:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
-    """Both sides share their codes. Every item of `train.item_ids` is ranked, even if no event has it."""
+    """Training sessions and test clicks, with the same codes. Every item of `train.item_ids` is ranked."""
 
     train: Sessions
     test: pd.DataFrame  # user, item, previous, session, new_user, new_item
@@ -230,9 +229,9 @@ def split_sessions(
     test = tally.keep(test, known, "test: users or items that no training session has")
 
     if new_users or new_items:
-        strangers = _held_out(rng, np.intersect1d(train["user"], np.flatnonzero(is_known)), new_users)
-        novelties = _held_out(rng, np.unique(train["item"]), new_items)
-        touched = train["user"].isin(strangers) | train[["item", "previous"]].isin(novelties).any(axis=1)
+        held_users = _held_out(rng, np.intersect1d(train["user"], np.flatnonzero(is_known)), new_users)
+        held_items = _held_out(rng, np.unique(train["item"]), new_items)
+        touched = train["user"].isin(held_users) | train[["item", "previous"]].isin(held_items).any(axis=1)
         train = tally.keep(train, ~touched, "training: held-out users and items")
 
     def recoded(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,11 +1,11 @@
 """The keys that `rank` accepts in `--set`."""
 
-from typing import Any, get_args
+from typing import get_args
 
 from jaxbandits.core.settings import NOT_NEGATIVE, POSITIVE, Setting, even, one_of, settings_of
 from jaxbandits.data.logs import own_log
 from jaxbandits.ranking.baselines import factorization
-from jaxbandits.ranking.experiment import Protocol
+from jaxbandits.ranking.experiment import TrainingProtocol
 from jaxbandits.ranking.sessions import find_sessions, split_sessions
 from jaxbandits.unified.model import INTERCEPTS
 from jaxbandits.unified.settings import (
@@ -19,7 +19,7 @@ from jaxbandits.unified.settings import (
 )
 
 
-def _kernel_features(key: str, value: Any) -> int | str:
+def _kernel_features(key: str, value: object) -> int | str:
     return "exact" if str(value).strip().lower() == "exact" else even(key, value)
 
 
@@ -39,5 +39,5 @@ RANK_SETTINGS = {
     "intercept": Setting(one_of(INTERCEPTS), "item, global, penalized, penalized+global or none"),
     "exploration": Setting(NOT_NEGATIVE, "c: rank by y + cσ"),
     "kernel_features": Setting(_kernel_features, "Random features that stand for a kernel, or exact"),
-    **settings_of(Protocol, factorization, own_log, find_sessions, split_sessions),
+    **settings_of(TrainingProtocol, factorization, own_log, find_sessions, split_sessions),
 }

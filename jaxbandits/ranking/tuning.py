@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from jax import Array
 
 from jaxbandits.core.errors import SimulationError
 from jaxbandits.ranking.features import Training
-from jaxbandits.ranking.ridges import GREATEST, least_ridge
+from jaxbandits.ranking.ridges import LARGEST_RIDGE, least_ridge
 from jaxbandits.ranking.unified import Options, indexed, training_rows
 from jaxbandits.unified.dual import solve_dual
 
@@ -41,7 +40,7 @@ class HeldOutRank:
         self.rows = pd.concat([self.fitted, rivals.assign(reward=1, count=0)])
         self.start: Array = jnp.zeros(len(self.rows))
 
-    def __call__(self, values: Mapping[str, Any]) -> tuple[Array, Array]:
+    def __call__(self, values: Mapping[str, float | Array]) -> tuple[Array, Array]:
         """The loss, and the scores to start the next solve from."""
         model, rows = self.options.assembled(values), indexed(self.training, self.rows)
         problem = model.problem(model.terms(rows), rows, self.rows["reward"], self.rows["count"])
@@ -57,12 +56,9 @@ class HeldOutRank:
         if name.endswith("bandwidth"):
             return start / _BANDWIDTH_RANGE, start * _BANDWIDTH_RANGE
         counts = self.fitted["count"]
-        largest = (
-            counts.sum()
-            if name == "average"
-            else counts.groupby(self.fitted[name.replace("intercept", "item")]).sum().max()
-        )
-        return least_ridge(largest), GREATEST
+        if name != "average":
+            counts = counts.groupby(self.fitted[name.replace("intercept", "item")]).sum()
+        return least_ridge(counts.sum() if name == "average" else counts.max()), LARGEST_RIDGE
 
 
 def tuned_values(

@@ -85,7 +85,7 @@ def test_a_date_beside_a_time_of_day_is_one_time(tmp_path):
     ("content", "items", "message"),
     [
         ("", None, "is empty"),
-        ("user,item,time\n\n", None, "empty log"),
+        ("user,item,time\n\n", None, "is empty: it has no rows"),
         ("title\n\n" + CLEAN.replace("7,café", ",café"), None, "line 5, column 'user': '' is empty"),
         (CLEAN.replace("1711360860", "soon"), None, "line 3, column 'time': 'soon' is not a number"),
         (with_times("2024-03-25", "10:01", "2024-04-03"), None, "'10:01' is not a date"),

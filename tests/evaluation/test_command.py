@@ -55,7 +55,7 @@ def test_the_command_writes_what_python_returns(command):
         (f"{HEADER}{ROWS}a,1,0.9,1\n", "--set logger=uniform", "'0.9' is not 1/2"),
         ("item,click\na,1\n", "", "--set logger=uniform"),
         ("item,propensity\na,1\n", "", "no column 'reward'"),
-        (HEADER, "", "empty log"),
+        (HEADER, "", "is empty: it has no rows"),
         (HEADER + ROWS, "--column cost=x --column reward=click", "but not both"),
         (HEADER + ROWS, "--context y", "no column 'y'"),
         (HEADER + ROWS, "--context Click", "does not know the reward"),

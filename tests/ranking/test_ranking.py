@@ -231,7 +231,7 @@ def test_the_command_on_the_generated_log(command):
 @pytest.mark.parametrize(
     ("log", "items", "settings", "message"),
     [
-        (SMALL.events[:0], None, {}, "empty log"),
+        (SMALL.events[:0], None, {}, "is empty: it has no rows"),
         (SMALL.events.assign(session=range(len(SMALL.events))), None, {}, "sessions have one click"),
         (
             SMALL.events,
