@@ -20,8 +20,8 @@ from jax.experimental import topologies
 from benchmarks.hlo import Program
 from benchmarks.measuring import Row, Rows, isolated
 from jaxbandits.cli.runtime import shorten_tracing
+from jaxbandits.engine.rollout import play_chunk
 from jaxbandits.execution.batches import Batch
-from jaxbandits.execution.programs import working_bytes
 from jaxbandits.execution.simulation import Simulation
 from jaxbandits.policies.registry import ASSORTMENT_POLICIES, DUEL_POLICIES
 from jaxbandits.studies.planning import plan_named
@@ -63,10 +63,10 @@ def compiled_round(study: str, policy: str, device: int = 0, out: str | None = N
     """Of the first block, as `run` would compile it. Call it in a process that has `compiler_variables`."""
     batch = Batch(plan_named(study, policies=[policy], **changes).jobs, h100s()[device], MEMORY // 2)
     simulation = Simulation(batch, batch.shape)
-    advance = simulation.programs(h100s()[device]).advance
+    advance = simulation.compile(h100s()[device])[play_chunk, ("page", batch.timetable.page)]
     if out:
-        (Path(out) / f"{policy}.hlo").write_text(advance.as_text() or "")
-    round, stretch = Program(advance.as_text() or "").round()
+        (Path(out) / f"{policy}.hlo").write_text(advance.executable.as_text() or "")
+    round, stretch = Program(advance.executable.as_text() or "").round()
     return {
         "policy": policy,
         "horizon": batch.horizon,
@@ -77,7 +77,7 @@ def compiled_round(study: str, policy: str, device: int = 0, out: str | None = N
         "written_mb": round["bytes"] / 1e6,
         "between_stretches_mb": stretch["bytes"] / 1e6,
         "planned_mb": simulation.block_bytes / 1e6,
-        "compiled_mb": working_bytes(advance) / 1e6,
+        "compiled_mb": advance.working_bytes / 1e6,
         "compile_s": simulation.compile_seconds,
     }
 

@@ -54,7 +54,7 @@ def compiled(study: str, policy: str, *, seeds: int = 1, **changes: Any) -> Simu
     batch = Batch(plan_named(study, policies=[policy], seeds=seeds, **changes).jobs)
     simulation = Simulation(batch, batch.shape)
     for device in jax.local_devices()[: len(batch.blocks())]:
-        simulation.programs(device)
+        simulation.compile(device)
     return simulation
 
 

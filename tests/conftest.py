@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxbandits import cli
-from jaxbandits._xla.compiling import QUICK_OPTIONS
+from jaxbandits._xla import Effort, compiler_options
 from jaxbandits.cli import runtime
 from tests.worlds import small_problem
 
@@ -26,7 +26,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow(*names): needs --thorough, but for the cases of these names")
     runtime.shorten_tracing()
     # The tests' runs are short, so the full optimiser would take most of their time.
-    options = QUICK_OPTIONS | {"xla_backend_optimization_level": 1}
+    options = compiler_options("cpu", Effort.LEAST) | {"xla_backend_optimization_level": 1}
     os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={v}".lower() for k, v in options.items()))
 
 

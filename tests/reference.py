@@ -9,15 +9,19 @@ from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
 from jaxbandits.core.streams import Stream, stream_key
-from jaxbandits.numerics.sampling import priorities, sample_distinct
+from jaxbandits.numerics.sampling import RandomOrder, sample_distinct, split, uniform
+
+
+def priorities(key, count):
+    return RandomOrder.of(key, count).priorities
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _draw(stream, kind, sizes, seed, user, count):
     key = stream_key(stream, seed, user, count)
-    first, second = jax.random.split(key)
+    first, second = split(key)
     return {
-        "luck": lambda: jax.random.uniform(key, dtype="float32"),
+        "luck": lambda: uniform(key),
         "subset": lambda: sample_distinct(key, *sizes),
         "ranking": lambda: priorities(key, *sizes),
         "two rankings": lambda: (priorities(first, *sizes), priorities(second, *sizes)),
@@ -46,9 +50,9 @@ def norms(vectors, matrix):
     return np.sqrt(np.einsum("...i,ij,...j", vectors, matrix, vectors))
 
 
-def farthest_pair(distances, rankings):
-    first = best_of(distances.max(1), rankings[0])
-    return first, best_of(distances[first], rankings[1])
+def farthest_pair(distances, ranking):
+    first = best_of(distances.max(1), ranking)
+    return first, best_of(distances[first], ranking)
 
 
 def as_history(observation):
@@ -151,7 +155,7 @@ def conduel(
                 i, ranking = draws(Stream.ASK, asked, "index and ranking", len(key_terms))
                 j = best_of(distances[i], ranking)
             else:
-                i, j = farthest_pair(distances, draws(Stream.ASK, asked, "two rankings", len(key_terms)))
+                i, j = farthest_pair(distances, draws(Stream.ASK, asked, "ranking", len(key_terms)))
             z = key_terms[i] - key_terms[j]
             fit.add((z, draws(Stream.ANSWER, asked, "luck") < chance(z @ truth)), z[None])
             asked += 1
@@ -167,12 +171,14 @@ def conduel(
         widths = norms(differences, np.linalg.inv(fit.gram))
         kept = (differences @ theta + alpha * widths >= 0).all(1)
         widths = np.where(np.outer(kept, kept), widths, -np.inf)
-        rankings = draws(Stream.SELECT, t, "two rankings", pool_size)
+        ranking = draws(Stream.SELECT, t, "ranking", pool_size)
         if arm_pair == "farthest":
-            i, j = farthest_pair(widths, rankings)
+            i, j = farthest_pair(widths, ranking)
+        elif arm_pair == "random":
+            i, j = (any_of(kept, each) for each in draws(Stream.SELECT, t, "two rankings", pool_size))
         else:
-            i = any_of(kept, rankings[0])
-            j = any_of(kept, rankings[1]) if arm_pair == "random" else best_of(widths[i], rankings[1])
+            i = any_of(kept, ranking)
+            j = best_of(widths[i], ranking)
         z = pool[i] - pool[j]
         fit.add((z, draws(Stream.RESPOND, t, "luck") < chance(z @ truth)), z[None], closes_round=t)
         gaps = (pool @ truth).max() - pool[[i, j]] @ truth

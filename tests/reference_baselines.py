@@ -20,14 +20,15 @@ from tests.reference import (
     enumerated_best,
     farthest_pair,
     norms,
+    priorities,
     revenue_of,
     with_rows,
 )
 
 KAPPA = expit(2) * expit(-2)
 _DRAWS = {
-    "split": lambda key, count: tuple(jax.random.split(key, count)),
-    "ranking": sampling.priorities,
+    "split": lambda key, count: tuple(sampling.split(key, count)),
+    "ranking": priorities,
     "subset": sampling.sample_distinct,
     "uniform": sampling.uniform,
     "normal": sampling.normal,
@@ -118,7 +119,7 @@ class Greedy(Logistic):
 
 
 def promising_pair(key, u, widths, radius):
-    return farthest_pair(u[:, None] + u + radius * widths, [part.ranking(len(u)) for part in key.split()])
+    return farthest_pair(u[:, None] + u + radius * widths, key.ranking(len(u)))
 
 
 class MaxPair(Logistic):
@@ -221,7 +222,7 @@ class Layered(Uniform):
             kept = u >= u.max() - 2.0**-level * self.radius * 2.0**-level
 
     def wide_pair(self, key, widths, resolution):
-        return farthest_pair(widths, [part.ranking(len(widths)) for part in key.split()])
+        return farthest_pair(widths, key.ranking(len(widths)))
 
     def learn(self, shown, chosen, closes_round):
         for fit in self.fits:

@@ -1,5 +1,6 @@
 """What users stored must open in every later version. Add fixtures for a new format; never edit these."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -61,12 +62,13 @@ def test_an_evaluation_of_format_1_is_replaced_and_never_answers_for_another_sca
         assert (values[1:] == pytest.approx(stored[1:], abs=0.08)) == (scaling == "none")
 
 
-def test_a_stopped_folder_of_an_earlier_version_opens_and_is_played_again_with_a_note(tmp_path):
-    folder = shutil.copytree(FIXTURES / "stopped-2", tmp_path / "old")
+@pytest.mark.parametrize("name", ["stopped-2", "stopped-3"])
+def test_a_stopped_folder_of_an_earlier_version_opens_and_is_played_again_with_a_note(tmp_path, name):
+    folder = shutil.copytree(FIXTURES / name, tmp_path / "old")
     before = jaxbandits.Results.load(folder)
     assert len(before.runs) == 2 and "missing" in before.notes[0] and list(folder.glob("checkpoints/*"))
     after = jaxbandits.run(folder / "study.toml", out=folder)
-    assert len(after.runs) == 4 and any("played again: since 0.2.0" in note for note in after.notes)
+    assert len(after.runs) == 4 and any("played again" in note for note in after.notes)
     assert jaxbandits.Results.load(folder / "earlier/1").runs.equals(before.runs)
 
 
@@ -75,3 +77,12 @@ def test_an_agent_of_format_1_goes_on():
     assert agent.rounds == 20 and agent.estimate.tolist() == pytest.approx([0.56832, 0.04202], abs=1e-5)
     agent.tell(0)  # its last choice was awaiting an answer
     assert agent.rounds == 21
+
+
+@pytest.mark.parametrize("name", ["voi", "conmnl"])
+def test_an_agent_of_format_1_keeps_its_whole_history(name):
+    """The answer that it awaits closes round 32, so the estimate after it is a fit to all the answers."""
+    agent = jaxbandits.Agent.load(FIXTURES / f"agent-1-{name}.npz")
+    agent.tell(0)
+    expected = json.loads((FIXTURES / "agent-1-estimates.json").read_text())[name]
+    assert agent.rounds == 32 and agent.estimate.tolist() == pytest.approx(expected, abs=1e-4)

@@ -10,10 +10,10 @@ import numpy as np
 
 from benchmarks import measuring
 from jaxbandits import Problem
-from jaxbandits._xla.compiling import quick_jit
+from jaxbandits._xla import quick_jit
 from jaxbandits.core.settings import Point
 from jaxbandits.engine.rollout import rollout
-from jaxbandits.engine.round import Run
+from jaxbandits.engine.step import Run
 from jaxbandits.engine.timetable import Timetable
 from jaxbandits.execution.batches import Batch
 from jaxbandits.execution.simulation import Simulation
@@ -51,8 +51,8 @@ def play(policy, environment, questions, seed, users, horizon=None):
 
     def one(user):
         run = Run(policy, environment, jnp.int32(seed), user, jnp.int32(horizon or len(questions)), metrics)
-        last, measures = rollout(run, timetable)
-        return last.state, measures
+        last, saved = rollout(run, timetable)
+        return last.run_state.state, saved.rounds
 
     states, measures = jax.device_get(quick_jit(jax.vmap(one))(jnp.asarray(users, jnp.int32)))
     return states, SimpleNamespace(

@@ -19,7 +19,13 @@ TABLE_ROWS = 50_000_000
 MODEL_BYTES = 2**32  # for any one part of a unified model: weights, features, widths or an exact kernel
 WORKING_BYTES = 2**32  # on a CPU, for the problem and one run, and for the blocks in flight
 CACHE_BYTES = 2**29  # for compiled programs on disk
-PROGRAMS = 48  # in memory; each takes up to 600 of the 65,530 mappings that Linux allows a process
+PROGRAMS = 64  # in memory; each takes up to 600 of the 65,530 mappings that Linux allows a process
+FEW_FEATURES = 24
+
+
+def is_wide(dimension: int) -> bool:
+    """Whether there are so many features that work of size d³, or a history of them, costs too much."""
+    return dimension > FEW_FEATURES
 
 
 def check_bytes(size: float, what: str, remedy: str) -> None:

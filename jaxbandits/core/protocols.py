@@ -1,10 +1,11 @@
 """All that the engine calls. Policies and environments are pytrees of pure methods, written for one run."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeGuard, TypeVar, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from jax import Array
 
+from jaxbandits.core.pytree import PyTree
 from jaxbandits.core.records import Action, AnySetup, Context, Feedback, Offer, Setup
 
 State = TypeVar("State")
@@ -72,16 +73,28 @@ class Clairvoyant:
     """A policy that is given the pool's true utilities, in place of its state, when it selects."""
 
 
-def asker(policy: Policy[State]) -> Callable[[Array, State, Context], Action] | None:
+class HasEstimator:
+    """A policy whose state is that of its `estimator`, which may refit and diagnose in its place."""
+
+    estimator: object
+
+
+def _learning_part(policy: object) -> object:
+    return policy.estimator if isinstance(policy, HasEstimator) else policy
+
+
+def asker(policy: object) -> Callable[[Array, PyTree, Context], Action] | None:
     return policy.ask if isinstance(policy, Asks) else None
 
 
-def asks(policy: Policy[Any], setup: AnySetup) -> bool:
+def asks(policy: object, setup: AnySetup) -> bool:
     return setup.has_key_terms and asker(policy) is not None
 
 
-def refitting(learner: object) -> TypeGuard[Refits[Any]]:
-    return isinstance(learner, Refits) and learner.refit_every is not None
+def refitter(policy: object) -> Refits[PyTree] | None:
+    """The part of a policy that refits, if it keeps a history."""
+    part = _learning_part(policy)
+    return part if isinstance(part, Refits) and part.refit_every is not None else None
 
 
 def refit_due(refit_every: Any, round: Any, is_question: Any) -> Any:
@@ -90,8 +103,12 @@ def refit_due(refit_every: Any, round: Any, is_question: Any) -> Any:
     return closes if refit_every == 1 else closes & (is_question ^ True)
 
 
-def diagnostics_of(learner: object, state: object) -> dict[str, Array]:
-    return learner.diagnostics(state) if isinstance(learner, Diagnoses) else {}
+def diagnostics_of(policy: object, state: PyTree) -> dict[str, Array]:
+    return part.diagnostics(state) if isinstance(part := _learning_part(policy), Diagnoses) else {}
+
+
+def inspected(policy: object, state: PyTree, context: Context) -> dict[str, Array]:
+    return policy.inspect(state, context) if isinstance(policy, Inspects) else {}
 
 
 class Environment(Protocol):
@@ -128,6 +145,12 @@ class HasUsers(Protocol):
 class Changes(Protocol):
     def at(self, truth: Any, round: Array) -> Any:
         """The truth in one round, which is what the other methods are then given."""
+
+
+@runtime_checkable
+class Reacts(Protocol):
+    def update(self, truth: PyTree, context: Context, action: Action, feedback: Feedback) -> PyTree:
+        """The truth after a round or a question. It is given the truth without `at`."""
 
 
 @runtime_checkable
@@ -176,7 +199,7 @@ class RegretsByArm(Protocol):
 
 @runtime_checkable
 class SplitsRegret(Protocol):
-    """Regret is the first of these less the second, so the engine can seek the best outside the round."""
+    """Splits regret into `best_value − value`, so that the optimum can be found outside the round."""
 
     def best_value(self, truth: Any, offer: Offer) -> Array: ...
 

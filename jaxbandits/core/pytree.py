@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterable
+from functools import partial
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -10,6 +11,10 @@ import numpy as np
 T = TypeVar("T")
 
 Scalar = float | jax.Array
+PyTree = Any
+"""Arrays in any nesting, such as a policy's state: only its owner knows the structure."""
+Device = Any
+"""A `jax.Device`, which type checkers do not know as a type."""
 
 
 def static(**options: Any) -> Any:
@@ -28,14 +33,17 @@ def pytree(cls: type[T]) -> type[T]:
     fixed = [field.name for field in dataclasses.fields(frozen) if field.metadata.get("static")]
     traced = [field.name for field in dataclasses.fields(frozen) if field.name not in fixed]
 
-    def flatten(node: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-        children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in traced]
-        return children, tuple(getattr(node, name) for name in fixed)
+    def flatten(node: T) -> tuple[list[object], tuple[object, ...]]:
+        return [getattr(node, name) for name in traced], tuple(getattr(node, name) for name in fixed)
+
+    def flatten_with_keys(node: T) -> tuple[list[tuple[object, object]], tuple[object, ...]]:
+        children, values = flatten(node)
+        return list(zip(map(jax.tree_util.GetAttrKey, traced), children, strict=True)), values
 
     def unflatten(values: tuple[Any, ...], children: Iterable[Any]) -> T:
         return frozen(**dict(zip([*fixed, *traced], [*values, *children], strict=True)))
 
-    jax.tree_util.register_pytree_with_keys(frozen, flatten, unflatten)
+    jax.tree_util.register_pytree_with_keys(frozen, flatten_with_keys, unflatten, flatten)
     return frozen
 
 
@@ -48,9 +56,8 @@ class Static:
 
 def record(buffers: Any, position: jax.Array, rows: Any) -> Any:
     """Write each leaf of `rows` at one position of its buffer."""
-    return jax.tree.map(
-        lambda buffer, row: jax.lax.dynamic_update_index_in_dim(buffer, row, position, 0), buffers, rows
-    )
+    write = partial(jax.lax.dynamic_update_index_in_dim, index=position, axis=0, allow_negative_indices=False)
+    return jax.tree.map(write, buffers, rows)
 
 
 def shapes_of(tree: Any) -> tuple[Hashable, Hashable]:
@@ -80,6 +87,11 @@ def restored(like: T, stored: Iterable[Any]) -> T:
 
 def named_leaves(name: str, tree: Any) -> dict[str, Any]:
     return {name + jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def as_arrays(tree: T) -> T:
+    """Without weak types: a Python number's would change at its first update, and compile a loop again."""
+    return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf, jax.numpy.result_type(leaf)), tree)
 
 
 def in_precision(tree: Any) -> Any:

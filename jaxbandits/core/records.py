@@ -34,6 +34,8 @@ class Setup:
     pool_size: int = static()
     has_ties: bool = static(default=False)
     has_ids: bool = static(default=True)  # whether the arms on offer are rows of the catalogue
+    # The engine sets this where no code of a user's could change an offer, so that a history may hold ids.
+    ids_suffice: bool = static(default=False)
 
     @property
     def dimension(self) -> int:

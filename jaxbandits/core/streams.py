@@ -25,11 +25,13 @@ class Stream(enum.IntEnum):
 _STREAM_SLOTS = 16
 
 
-def stream_key(stream: Stream, seed: ArrayLike, user: ArrayLike = 0, count: ArrayLike = 0) -> Array:
-    """One Philox block, with (seed, user) as its key and (count, stream) as its counter; count < 2²⁸.
+def key_from(words: Array) -> Array:
+    """The Philox keys of words[…, 2]. Philox draws the same in any batch, and is faster than threefry."""
+    return jax.random.wrap_key_data(words, impl="philox4x32")
 
-    Philox draws the same in any batch, unlike rbg, and is faster than threefry on a CPU.
-    """
+
+def stream_key(stream: ArrayLike, seed: ArrayLike, user: ArrayLike = 0, count: ArrayLike = 0) -> Array:
+    """One Philox block, with (seed, user) as its key and (count, stream) as its counter; count < 2²⁸."""
     run = jnp.stack([jnp.asarray(seed, jnp.uint32), jnp.asarray(user, jnp.uint32)])
-    counter = jnp.asarray(count, jnp.uint32) * _STREAM_SLOTS + int(stream)
-    return jax.random.fold_in(jax.random.wrap_key_data(run, impl="philox4x32"), counter)
+    counter = jnp.asarray(count, jnp.uint32) * _STREAM_SLOTS + jnp.asarray(stream, jnp.uint32)
+    return jax.random.fold_in(key_from(run), counter)

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla.compiling import quick_jit
-from jaxbandits._xla.lanes import laid_out_for
+from jaxbandits._xla import quick_jit
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.protocols import Clairvoyant, Environment, Policy, asker, truth_at
 from jaxbandits.core.pytree import named_leaves, shapes_of
@@ -19,7 +18,7 @@ from jaxbandits.core.streams import Stream, stream_key
 from jaxbandits.engine.blame import blaming, check_leaves, type_of
 from jaxbandits.engine.history import first_state
 from jaxbandits.engine.rollout import is_finite, rollout
-from jaxbandits.engine.round import VALID_ACTIONS, Moment, Run
+from jaxbandits.engine.step import VALID_ACTIONS, Moment, Run
 from jaxbandits.engine.timetable import Timetable
 
 
@@ -105,8 +104,7 @@ def check_shapes(policy: Policy, environment: Environment) -> None:
                     feedback = environment.respond(key, truth, context, action)
                     _check_state(state, policy.update(state, context, action, feedback))
 
-    with laid_out_for(environment.setup):
-        jax.eval_shape(trace, policy, np.int32(0))
+    jax.eval_shape(trace, policy, np.int32(0))
 
 
 def _static_fields(name: str, node: Any) -> Iterator[tuple[str, Any]]:
@@ -141,9 +139,9 @@ def check_play(policy: Policy, environment: Environment, questions: np.ndarray) 
         return rollout(Run(policy, environment, zero, zero, zero + len(questions), metrics, True), timetable)
 
     timetable = Timetable(policy, questions)
-    last, measures = quick_jit(play)(policy, environment, np.int32(0))
+    last, (measures, _) = quick_jit(play)(policy, environment, np.int32(0))
     invalid, (actions, finite_leaves) = (
-        int(last.invalid_round),
+        int(last.run_state.invalid_round),
         jax.device_get((measures["action"], measures["finite"])),
     )
     for round, (index, mask, regret) in enumerate(

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla.compiling import quick_jit
+from jaxbandits._xla import quick_jit
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.protocols import Environment, truth_at, user_count
@@ -17,7 +17,7 @@ from jaxbandits.core.settings import whole
 from jaxbandits.core.streams import Stream, stream_key
 from jaxbandits.engine.blame import blaming, check_leaves, type_of
 from jaxbandits.engine.rollout import is_finite, rollout
-from jaxbandits.engine.round import Moment, Run
+from jaxbandits.engine.step import Moment, Run
 from jaxbandits.engine.timetable import Timetable
 from jaxbandits.numerics.sampling import pick_distinct
 from jaxbandits.policies.learner import Stateless
@@ -139,7 +139,7 @@ def check_environment_play(environment: Environment) -> None:
 
     def play(environment: Environment, user: Array) -> dict[str, Any]:
         run = Run(_AtRandom(), environment, 0 * user, user, 0 * user + _ROUNDS, (("faults", faults),))
-        return rollout(run, Timetable(run.policy, np.zeros(_ROUNDS, int)))[1]
+        return rollout(run, Timetable(run.policy, np.zeros(_ROUNDS, int)))[1].rounds
 
     compiled = quick_jit(play)
     for user in {0, user_count(environment) - 1}:

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxbandits._xla.loops import Loop, plain_loop
-from jaxbandits.core.protocols import Policy, asker, diagnostics_of, refitting, truth_at
-from jaxbandits.core.pytree import pytree, static
+from jaxbandits.core.protocols import Policy, asker, diagnostics_of, refitter, truth_at
+from jaxbandits.core.pytree import PyTree, pytree, static
 from jaxbandits.core.records import Action, Context, Feedback
-from jaxbandits.engine.rollout import RunState, advance, start_run
-from jaxbandits.engine.round import Run
-from jaxbandits.engine.timetable import Chunk
+from jaxbandits.engine.rollout import Carry, play_chunk, start
+from jaxbandits.engine.step import Run
 
 _RUNS = ("seeds", "lanes")
 
@@ -26,13 +25,14 @@ class Shared:
     """What all runs share."""
 
     environment: Any
-    chunks: Chunk  # stacked
+    chunks: np.ndarray
     horizon: Array
+    page: int = static()
     capacity: int = static()
-    checks_actions: bool = static()
+    has_user_code: bool = static()
 
     def run(self, policy: Any, seed: Array, user: Array) -> Run:
-        return Run(policy, self.environment, seed, user, self.horizon, (), self.checks_actions)
+        return Run(policy, self.environment, seed, user, self.horizon, (), self.has_user_code)
 
 
 class Total(NamedTuple):
@@ -41,17 +41,17 @@ class Total(NamedTuple):
     gradient: Any = None  # shaped like the policy
 
 
-def _play(run: Run, shared: Shared, loop: Loop[Any] | None) -> tuple[Any, Array]:
-    def play(before: RunState, chunk: Chunk) -> tuple[RunState, Array]:
-        after, measures = advance(run, before, chunk, loop)
-        return after, measures["regret"].sum()
+def _play(run: Run, shared: Shared) -> tuple[PyTree, Array]:
+    def play(before: Carry, rows: PyTree) -> tuple[Carry, Array]:
+        after, saved = play_chunk(run, before, rows, page=shared.page)
+        return after, saved.rounds["regret"].sum()
 
-    last, sums = jax.lax.scan(play, start_run(run, shared.capacity), shared.chunks)
-    return last.state, jnp.where(last.is_sound(), sums.sum(), jnp.nan)
+    last, sums = jax.lax.scan(play, start(run, capacity=shared.capacity, page=shared.page), shared.chunks)
+    return last.run_state.state, jnp.where(last.is_sound(), sums.sum(), jnp.nan)
 
 
 def _run_total(policy: Policy, shared: Shared, seed: Array, user: Array, is_real: Array) -> Total:
-    state, regret = _play(shared.run(policy, seed, user), shared, None)
+    state, regret = _play(shared.run(policy, seed, user), shared)
     return Total(regret, jnp.asarray(diagnostics_of(policy, state).get("unconverged_fits", 0)))
 
 
@@ -82,13 +82,13 @@ class _Scorer:
 
     @property
     def refit_every(self) -> int | str | None:
-        return self.policy.refit_every if refitting(self.policy) else None
+        return fit.refit_every if (fit := refitter(self.policy)) else None
 
     def observation(self, state: Any, context: Context, action: Action, feedback: Feedback) -> Any:
-        return self.policy.observation(state[0], context, action, feedback)
+        return self.policy.estimator.observation(state[0], context, action, feedback)
 
     def refit(self, state: Any, history: Any, count: Array, setup: Any) -> Any:
-        return self.policy.refit(state[0], history, count, setup), *state[1:]
+        return self.policy.estimator.refit(state[0], history, count, setup), *state[1:]
 
     def update(self, state: Any, context: Context, action: Action, feedback: Feedback) -> Any:
         own, scores, gradient = state
@@ -113,7 +113,7 @@ class _Scorer:
 
 def _run_score(policy: Policy, shared: Shared, seed: Array, user: Array, is_real: Array) -> Total:
     scorer = _Scorer(policy, shared.environment, shared.run(policy, seed, user).truth(), is_real)
-    (own, _, gradient), regret = _play(shared.run(scorer, seed, user), shared, plain_loop)
+    (own, _, gradient), regret = _play(shared.run(scorer, seed, user), shared)
     return Total(regret, jnp.asarray(diagnostics_of(policy, own).get("unconverged_fits", 0)), gradient)
 
 
@@ -126,7 +126,7 @@ def _over_block(run: Callable[..., Total]) -> Callable[..., Total]:
                 policies, shared, seeds, users, is_real
             )
 
-    block.__name__ = run.__name__  # programs are cached by name
+    block.__qualname__ = run.__name__  # programs are cached by name
     return block
 
 

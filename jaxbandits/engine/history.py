@@ -1,37 +1,32 @@
 """The history of a policy that refits, for whoever steps it: the engine, or a user's own loop."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla.lanes import laid_out_for
 from jaxbandits.core.protocols import (
     Clairvoyant,
-    Inspects,
     MeasuresFit,
     Policy,
     asker,
     diagnostics_of,
+    inspected,
     refit_due,
-    refitting,
+    refitter,
 )
-from jaxbandits.core.pytree import pytree, record
+from jaxbandits.core.pytree import PyTree, as_arrays, pytree, record
 from jaxbandits.core.records import Action, AnySetup, Context, Feedback, Offer, Population, Setup
 from jaxbandits.engine.timetable import history_rows
 
 
-def first_state(policy: Policy[Any], key: Array, setup: Any, capacity: int) -> Any:
-    # A Python number has a weak type, which would change at its first update and compile the round again.
-    return jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), policy.init(key, setup, capacity)
-    )
+def first_state(policy: Policy, key: Array, setup: AnySetup, capacity: int) -> PyTree:
+    return as_arrays(policy.init(key, setup, capacity))
 
 
-def blank_context(setup: Any) -> Context:
+def placeholder_context(setup: AnySetup) -> Context:
     """A round of zeros, to trace for its shapes."""
     one = jnp.int32(1)
     if isinstance(setup, Population):
@@ -43,36 +38,33 @@ def blank_context(setup: Any) -> Context:
     return Context(setup, offer.completed(), one, one, one, jax.random.key(0))
 
 
-def empty_history(policy: Policy[Any], state: Any, setup: Any, rows: int) -> Any:
+def empty_history(policy: Policy, state: PyTree, setup: AnySetup, rows: int) -> PyTree:
     """None for a policy that does not refit."""
-    if not refitting(policy):
+    if (fit := refitter(policy)) is None:
         return None
 
-    def observe(learner: Any, state: Any, setup: Any) -> Any:
-        context, tie = (
-            blank_context(setup),
-            jnp.array(False) if isinstance(setup, Setup) and setup.has_ties else None,
-        )
+    def observe(state: PyTree, setup: AnySetup) -> PyTree:
+        context = placeholder_context(setup)
+        tie = jnp.array(False) if isinstance(setup, Setup) and setup.has_ties else None
         feedback = Feedback(context.step, jnp.zeros(()) if isinstance(setup, Population) else None, tie)
-        with laid_out_for(setup):
-            return learner.observation(state, context, learner.select(context.key, state, context), feedback)
+        return fit.observation(state, context, policy.select(jax.random.key(0), state, context), feedback)
 
-    row = jax.eval_shape(partial(observe, policy), state, setup)
+    row = jax.eval_shape(observe, state, setup)
     return jax.tree.map(lambda leaf: jnp.zeros((rows, *leaf.shape), leaf.dtype), row)
 
 
 class StateAndHistory(NamedTuple):
-    state: Any
-    history: Any
+    state: PyTree
+    history: PyTree
 
 
 @pytree
 class WithHistory:
     """A policy whose `update` also keeps the history and refits, so that it needs no engine."""
 
-    policy: Any
+    policy: Policy
 
-    def init(self, key: Array, setup: Any, capacity: int) -> StateAndHistory:
+    def init(self, key: Array, setup: AnySetup, capacity: int) -> StateAndHistory:
         state = first_state(self.policy, key, setup, capacity)
         return StateAndHistory(state, empty_history(self.policy, state, setup, history_rows(capacity)))
 
@@ -87,15 +79,14 @@ class WithHistory:
     def update(
         self, both: StateAndHistory, context: Context, action: Action, feedback: Feedback
     ) -> StateAndHistory:
-        policy = self.policy
-        history = record(
-            both.history, context.step, policy.observation(both.state, context, action, feedback)
-        )
+        fit = refitter(self.policy)
+        assert fit is not None
+        history = record(both.history, context.step, fit.observation(both.state, context, action, feedback))
         state = jax.lax.cond(
-            refit_due(policy.refit_every, jnp.asarray(context.round), action.is_question),
-            lambda state: policy.refit(state, history, context.step + 1, context.setup),
+            refit_due(fit.refit_every, jnp.asarray(context.round), action.is_question),
+            lambda state: fit.refit(state, history, context.step + 1, context.setup),
             lambda state: state,
-            policy.update(both.state, context, action, feedback),
+            self.policy.update(both.state, context, action, feedback),
         )
         return StateAndHistory(state, history)
 
@@ -103,25 +94,26 @@ class WithHistory:
         return diagnostics_of(self.policy, both.state)
 
     def inspect(self, both: StateAndHistory, context: Context) -> dict[str, Array]:
-        seen = self.policy.inspect(both.state, context) if isinstance(self.policy, Inspects) else {}
-        if isinstance(self.policy, MeasuresFit):
-            seen["solver_residual"] = self.policy.residual(*both, context.step, context.setup)
+        seen = inspected(self.policy, both.state, context)
+        if isinstance(fit := refitter(self.policy), MeasuresFit):
+            seen["solver_residual"] = fit.residual(*both, context.step, context.setup)
         return seen
 
 
-def self_contained(policy: Policy[Any]) -> Policy[Any]:
-    return WithHistory(policy) if refitting(policy) else policy
+def self_contained(policy: Policy) -> Policy:
+    return WithHistory(policy) if refitter(policy) else policy
 
 
-def kind_of(policy: Policy[Any], setup: AnySetup) -> str:
-    """Of the actions that it selects."""
+def kind_of(policy: Policy, setup: AnySetup) -> str:
+    """The kind of the actions that the policy selects."""
 
     def select(setup: AnySetup) -> Action:
-        context, key = blank_context(setup), jax.random.key(0)
-        state = first_state(policy, key, setup, 8)
-        with laid_out_for(setup):
-            return policy.select(
-                key, context.offer.features[:, 0] if isinstance(policy, Clairvoyant) else state, context
-            )
+        context, key = placeholder_context(setup), jax.random.key(0)
+        known = (
+            context.offer.features[:, 0]
+            if isinstance(policy, Clairvoyant)
+            else first_state(policy, key, setup, 8)
+        )
+        return policy.select(key, known, context)
 
     return jax.eval_shape(select, setup).kind

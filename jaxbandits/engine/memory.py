@@ -4,12 +4,11 @@ from typing import Any
 
 import jax
 
-from jaxbandits._xla.lanes import laid_out_for
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.protocols import Policy, asker
 from jaxbandits.core.records import Setup
-from jaxbandits.engine.history import blank_context, empty_history, first_state
+from jaxbandits.engine.history import empty_history, first_state, placeholder_context
 from jaxbandits.engine.timetable import CHUNK, PAGE, history_rows
 
 _POOL_COPIES, _SLAB_COPIES = 3, 2  # of a round's whitened pool, and of the rows that a refit reads at once
@@ -24,10 +23,9 @@ def run_bytes(policy: Policy[Any], setup: Any, capacity: int) -> int:
 
     def trace(setup: Any) -> Any:
         state = first_state(policy, jax.random.key(0), setup, capacity)
-        context = blank_context(setup)
+        context = placeholder_context(setup)
         if setup.has_key_terms and (ask := asker(policy)):
-            with laid_out_for(setup):
-                ask(jax.random.key(0), state, context)
+            ask(jax.random.key(0), state, context)
         return state, empty_history(policy, state, setup, 1), context.offer.features
 
     state, row, pool = jax.eval_shape(trace, setup)
@@ -38,7 +36,7 @@ def run_bytes(policy: Policy[Any], setup: Any, capacity: int) -> int:
         _bytes(state)
         + _bytes(row) * rows
         + _POOL_COPIES * _bytes(pool)
-        + pool.dtype.itemsize * (scanned + 6 * CHUNK)
+        + pool.dtype.itemsize * (scanned + 3 * CHUNK)
     )
 
 

@@ -1,7 +1,7 @@
 """What can be measured in a round beside its regret. A metric is a function of a `Moment`."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import cast
 
 import jax
@@ -15,12 +15,8 @@ from jaxbandits.core.records import Action, Population
 from jaxbandits.core.streams import Stream
 from jaxbandits.engine.blame import blaming
 from jaxbandits.engine.history import first_state
-from jaxbandits.engine.round import Moment, Run, Unmeasurable, play_round
-from jaxbandits.numerics.products import dot_rows
+from jaxbandits.engine.step import Metric, Metrics, Moment, Run, RunState, Turn, Unmeasurable, step
 from jaxbandits.preferences.assortments import optimal_set
-
-Metric = Callable[[Moment], Array]
-Metrics = tuple[tuple[str, Metric], ...]
 
 
 def estimation_error(moment: Moment) -> Array:
@@ -41,7 +37,7 @@ def simple_regret(moment: Moment) -> Array:
     """The regret of the arm, or the assortment, that the estimate prefers."""
     environment, truth, context = moment.environment, moment.truth, moment.context
     offer, setup = context.offer, context.setup
-    scores = moment.estimate if isinstance(setup, Population) else dot_rows(offer.features, moment.estimate)
+    scores = moment.estimate if isinstance(setup, Population) else moment.estimate @ offer.features.T
     if isinstance(setup, Population) or setup.question_kind == "pair":
         action = Action.showing([jnp.argmax(scores)], "click")
     elif setup.question_kind == "assortment":
@@ -71,8 +67,8 @@ def measurable(run: Run, metrics: Iterable[tuple[str, Metric]]) -> tuple[Metrics
         return ()
 
     def play(run: Run, one: Array) -> None:
-        state = first_state(run.policy, run.key(Stream.INIT), run.environment.setup, 8)
-        play_round(run, run.truth(), state, one, one, run.draw(one))
+        state = first_state(run.policy, key := run.key(Stream.INIT), run.setup, 8)
+        step(run, RunState(state, run.truth(), None), Turn(one, one, run.draw(one), key, key), False)
 
     if metrics:
         jax.eval_shape(play, dataclasses.replace(run, metrics=(("", try_each),)), np.int32(1))

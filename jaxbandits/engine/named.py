@@ -7,9 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla.lanes import laid_out_for
-from jaxbandits.core.protocols import Inspects, Policy, asker, diagnostics_of
-from jaxbandits.core.pytree import pytree, static
+from jaxbandits.core.protocols import Policy, asker, diagnostics_of, inspected
+from jaxbandits.core.pytree import PyTree, pytree, static
 from jaxbandits.core.records import Action, AnySetup, Context, Feedback
 from jaxbandits.core.settings import Point
 from jaxbandits.engine.history import first_state, self_contained
@@ -42,32 +41,22 @@ class NamedPolicy:
     def init(self, key: Array, setup: AnySetup, capacity: int) -> Any:
         return first_state(self._stepped, key, setup, capacity)
 
-    def select(self, key: Array, state: Any, context: Context) -> Action:
-        with laid_out_for(context.setup):
-            return self._stepped.select(key, state, _completed(context))
+    def select(self, key: Array, state: PyTree, context: Context) -> Action:
+        return self._stepped.select(key, state, _completed(context))
 
     @property
-    def ask(self) -> Callable[[Array, Any, Context], Action] | None:
-        if (ask := asker(self._stepped)) is None:
-            return None
+    def ask(self) -> Callable[[Array, PyTree, Context], Action] | None:
+        ask = asker(self._stepped)
+        return ask and (lambda key, state, context: ask(key, state, _completed(context)))
 
-        def laid_out(key: Array, state: Any, context: Context) -> Action:
-            with laid_out_for(context.setup):
-                return ask(key, state, _completed(context))
-
-        return laid_out
-
-    def update(self, state: Any, context: Context, action: Action, feedback: Feedback) -> Any:
-        with laid_out_for(context.setup):
-            return self._stepped.update(state, _completed(context), action, feedback)
+    def update(self, state: PyTree, context: Context, action: Action, feedback: Feedback) -> PyTree:
+        return self._stepped.update(state, _completed(context), action, feedback)
 
     def diagnostics(self, state: Any) -> dict[str, Array]:
         return diagnostics_of(self._stepped, state)
 
     def inspect(self, state: Any, context: Context) -> dict[str, Array]:
-        with laid_out_for(context.setup):
-            policy = self._stepped
-            return policy.inspect(state, _completed(context)) if isinstance(policy, Inspects) else {}
+        return inspected(self._stepped, state, _completed(context))
 
 
 def _completed(context: Context) -> Context:

@@ -1,129 +1,244 @@
-"""A run from its first state to its last: chunks of stretches, with the history and refits between them."""
+"""A run from its first state to its last, put together from a few small pieces.
 
+Each piece is a pure function of one run. `rollout` composes them into one `lax.scan`. On a CPU a study
+compiles them apart and calls them from the host, so that policies share those that they have in common.
+"""
+
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.flatten_util import ravel_pytree
-from jax.typing import ArrayLike
 
-from jaxbandits._xla.compiling import traced_once
-from jaxbandits._xla.forms import write_rows
-from jaxbandits._xla.lanes import laid_out_for
-from jaxbandits._xla.loops import Buffers, Loop, loop_for, map_in_batches
-from jaxbandits.core.protocols import SplitsRegret, asks, refitting, truth_at
-from jaxbandits.core.streams import Stream
+from jaxbandits._xla import in_order
+from jaxbandits.core.protocols import SplitsRegret, asks, diagnostics_of, refitter, truth_at
+from jaxbandits.core.pytree import PyTree, as_arrays, record
+from jaxbandits.core.streams import Stream, key_from
 from jaxbandits.engine.history import empty_history, first_state
-from jaxbandits.engine.round import Outcome, Run, play_question, play_round
-from jaxbandits.engine.timetable import CHUNK, PAGE, Chunk, Timetable, history_rows
+from jaxbandits.engine.step import Measures, Run, RunState, StepInfo, Turn, step
+from jaxbandits.engine.timetable import Stretch, Timetable, history_rows, slots_in_use
+
+T = TypeVar("T")
 
 
-class RunState(NamedTuple):
-    state: Any  # the policy's
-    history: Buffers
-    invalid_round: Array | None  # of the first invalid action, or 0; None if actions are not checked
+class Carry(NamedTuple):
+    """A run between two stretches."""
+
+    run_state: RunState
+    history: PyTree  # None if the policy keeps none
+    page: PyTree  # where a stretch gathers its observations, so that a round never touches the history
 
     def is_sound(self) -> Array:
-        return is_finite(self.state) & (self.invalid_round is None or self.invalid_round == 0)
+        state, _, invalid_round = self.run_state
+        return is_finite(state) & (invalid_round is None or invalid_round == 0)
 
 
-def _zeros(count: int, row: Any) -> Any:
-    return jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape), leaf.dtype), row)
+class Saved(NamedTuple):
+    """The measures of the rounds and of the questions, each along the first axis."""
+
+    rounds: Measures
+    questions: Measures
 
 
-def _written(buffers: Buffers, start: Array, rows: Any) -> Buffers:
-    return Buffers(jax.tree.map(lambda buffer, new: write_rows(buffer, start, new), buffers.rows, rows))
+class Draws(NamedTuple):
+    """The randomness of a stretch, with a row for each slot of its page."""
+
+    key_words: Array  # [page, 2, 2]: of the action's key, and of the answer's
+    offers: PyTree  # [page, …], from the environment's `draw`
 
 
-def start_run(run: Run, capacity: int) -> RunState:
-    """Before at most `capacity` observations."""
-    with jax.default_matmul_precision("highest"):
-        state = first_state(run.policy, run.key(Stream.INIT), run.environment.setup, capacity)
-    history = empty_history(run.policy, state, run.environment.setup, history_rows(capacity))
-    return RunState(state, Buffers(history), jnp.int32(0) if run.checks_actions else None)
-
-
-def advance(
-    run: Run, before: RunState, chunk: Chunk, loop: Loop[Any] | None = None
-) -> tuple[RunState, dict[str, Any]]:
-    """Play a chunk. Its rounds' regrets and metrics are [CHUNK, …], and zero past the last."""
-    first, loop = chunk.stretches.round[0], loop or loop_for(run.environment.setup)
-    rounds = first + jnp.arange(CHUNK, dtype=jnp.int32)
-    with jax.default_matmul_precision("highest"):
-        truth, draws = run.truth(), jax.vmap(run.draw)(rounds)
-    question, round = traced_once(play_question), traced_once(play_round)
-    blank = jax.eval_shape(round, run, truth, before.state, first, first, _row(draws, 0))
-    measured, unravel = ravel_pytree(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), blank.measures))
-
-    def observe(play: Any, now: Array, place: Array, carry: Any, inputs: Any) -> tuple[Any, Outcome]:
-        (state, invalid, page), (run, truth, draws, first, stretch) = carry, inputs
-        outcome = play(run, truth, state, now, stretch.step + place, _row(draws, now - first))
-        if invalid is not None:
-            invalid = jnp.where((invalid == 0) & ~outcome.is_valid, now, invalid)
-        page = _written(page, place, jax.tree.map(lambda x: x[None], outcome.observation))
-        return (outcome.state, invalid, page), outcome
-
-    @jax.named_scope("question")
-    def ask(i: Array, carry: Any, inputs: Any) -> Any:
-        return observe(question, inputs[-1].round, i, carry, inputs)[0]
-
-    @jax.named_scope("round")
-    def play(i: Array, carry: Any, inputs: Any) -> Any:
-        *_, first, stretch = inputs
-        own, outcome = observe(round, stretch.round + i, stretch.questions + i, carry[0], inputs)
-        return own, _written(carry[1], stretch.round + i - first, ravel_pytree(outcome.measures)[0][None])
-
-    @jax.named_scope("refit")
-    def refit(_: Array, state: Any, inputs: Any) -> Any:
-        run, history, count = inputs
-        with laid_out_for(run.environment.setup):
-            return run.policy.refit(state, history.rows, count, run.environment.setup)
-
-    def play_stretch(place: Array, carry: Any, inputs: Any) -> Any:
-        ((state, history, invalid), measures), stretch = carry, _row(inputs[-1], place)
-        inputs, own = (*inputs[:-1], stretch), (state, invalid, Buffers(_zeros(PAGE, blank.observation)))
-        if asks(run.policy, run.environment.setup):
-            own = loop(stretch.questions, ask, own, inputs)
-        (state, invalid, page), measures = loop(stretch.rounds, play, (own, measures), inputs)
-        if refitting(run.policy):
-            history, count = (
-                _written(history, stretch.step, page.rows),
-                stretch.step + stretch.questions + stretch.rounds,
-            )
-            # A loop of one step or none, since a branch would copy the history.
-            state = loop(stretch.refits, refit, state, (inputs[0], history, count))
-        return RunState(state, history, invalid), measures
-
-    start = before, Buffers(_zeros(CHUNK, measured))
-    after, measures = loop(chunk.count, play_stretch, start, (run, truth, draws, first, chunk.stretches))
-    found = jax.vmap(unravel)(measures.rows)
-    if isinstance(environment := run.environment, SplitsRegret):
-
-        def best_value(timed: Any) -> Array:
-            now = truth_at(run.environment, truth, timed[0])
-            with laid_out_for(run.environment.setup):
-                return environment.best_value(now, run.environment.offer(now, timed[1]))
-
-        with jax.default_matmul_precision("highest"):
-            regrets = jnp.maximum(map_in_batches(best_value, (rounds, draws)) - found["regret"], 0)
-        found["regret"] = jnp.where(rounds - first < chunk.stretches.rounds.sum(), regrets, 0)
-    return after, found
-
-
-def _row(rows: Any, place: ArrayLike) -> Any:
-    return jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, place, keepdims=False), rows)
-
-
-def is_finite(state: Any) -> Array:
-    floats = [leaf for leaf in jax.tree.leaves(state) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
+def is_finite(tree: PyTree) -> Array:
+    floats = [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
     return jnp.array([jnp.isfinite(leaf).all() for leaf in floats], bool).all()
 
 
-def rollout(run: Run, timetable: Timetable, loop: Loop[Any] | None = None) -> tuple[RunState, dict[str, Any]]:
-    """The last state, and the regrets and metrics [horizon, …]."""
-    last, measures = jax.lax.scan(
-        partial(advance, run, loop=loop), start_run(run, timetable.observations), timetable.stacked()
+def _row(rows: PyTree, place: Array) -> PyTree:
+    return jax.tree.map(
+        lambda x: jax.lax.dynamic_index_in_dim(x, place, 0, False, allow_negative_indices=False), rows
     )
-    return last, jax.tree.map(lambda x: x[timetable.in_use()], measures)
+
+
+def _repeat(count: Array, body: Callable[[Array, T], T], start: T, most: int | None) -> T:
+    """A loop of `count` passes. Given the `most` that there can be, it has a reverse-mode derivative."""
+    if most is None:
+        return jax.lax.fori_loop(jnp.zeros_like(count), count, body, start)
+
+    def body_if_due(place: Array, value: T) -> T:
+        return jax.lax.cond(place < count, body, lambda _, value: value, place, value)
+
+    return jax.lax.fori_loop(np.int32(0), np.int32(most), body_if_due, start)
+
+
+def start(run: Run, *, capacity: int, page: int) -> Carry:
+    """Before at most `capacity` observations."""
+    state = first_state(run.policy, run.key(Stream.INIT), run.setup, capacity)
+    run_state = RunState(state, as_arrays(run.truth()), jnp.int32(0) if run.has_user_code else None)
+    history = empty_history(run.policy, state, run.setup, history_rows(capacity))
+    return Carry(
+        run_state, history, jax.tree.map(lambda x: jnp.zeros_like(x, shape=(page, *x.shape[1:])), history)
+    )
+
+
+def finish(run: Run, state: PyTree) -> tuple[Array, dict[str, Array]]:
+    """Whether the policy's state is finite, and its diagnostics."""
+    return is_finite(state), diagnostics_of(run.policy, state)
+
+
+def draw(run: Run, row: Array, *, page: int) -> Draws:
+    """A question's keys come from its number, and a round's from the round."""
+    stretch, slots = Stretch(*row), jnp.arange(page, dtype=jnp.int32)
+    rounds, is_question = stretch.round + jnp.maximum(slots - stretch.questions, 0), slots < stretch.questions
+    counts = jnp.where(is_question, stretch.step + slots - (stretch.round - 1), rounds)
+    streams = jnp.where(
+        is_question[:, None], np.array([Stream.ASK, Stream.ANSWER]), np.array([Stream.SELECT, Stream.RESPOND])
+    )
+    keys = jax.vmap(jax.vmap(run.key, (0, None)))(streams, counts)
+    return Draws(jax.random.key_data(keys), jax.vmap(run.draw)(rounds))
+
+
+def play(
+    run: Run,
+    before: tuple[RunState, PyTree],
+    draws: Draws,
+    row: Array,
+    *,
+    is_question: bool,
+    most: int | None = None,
+) -> tuple[tuple[RunState, PyTree], Measures]:
+    """The questions of a stretch, or its rounds, whose observations go into the page beside the state.
+
+    The measures are a page too, which is zero past the last.
+    """
+    stretch = Stretch(*row)
+    first, count = (0, stretch.questions) if is_question else (stretch.questions, stretch.rounds)
+
+    @jax.jit  # so that it is traced once, for its shapes and for the loop
+    def take_step(place: Array, state: RunState) -> tuple[RunState, StepInfo]:
+        words, offer = _row(draws, first + place)
+        round = stretch.round if is_question else stretch.round + place
+        turn = Turn(round, stretch.step + first + place, offer, *map(key_from, words))
+        return step(run, state, turn, is_question)
+
+    @jax.named_scope("question" if is_question else "round")
+    def fill(place: Array, carry: PyTree) -> PyTree:
+        (state, page), measures = carry
+        state, info = take_step(place, state)
+        return (state, record(page, first + place, info.observation)), record(measures, place, info.measures)
+
+    shapes = take_step.eval_shape(count, before[0])[1].measures
+    measures = jax.tree.map(lambda x: jnp.zeros((len(draws.key_words), *x.shape), x.dtype), shapes)
+    return _repeat(count, fill, (before, measures), most)
+
+
+def to_regrets(run: Run, truth: PyTree, draws: Draws, row: Array, values: Array) -> Array:
+    """The page of regrets, from that of the rounds' values, where the environment splits its regret."""
+    environment, stretch, places = run.environment, Stretch(*row), jnp.arange(len(values), dtype=jnp.int32)
+    assert isinstance(environment, SplitsRegret)
+
+    def best_value(place: Array) -> Array:
+        now = truth_at(run.environment, truth, stretch.round + place)
+        return environment.best_value(
+            now, run.environment.offer(now, _row(draws.offers, stretch.questions + place))
+        )
+
+    def if_due(place: Array) -> Array:
+        return jax.lax.cond(place < stretch.rounds, best_value, lambda _: jnp.zeros((), values.dtype), place)
+
+    # A CPU takes a round at a time, which stays in its cache. An accelerator would wait for the host in each.
+    bests = jax.lax.platform_dependent(places, cpu=partial(jax.lax.map, if_due), default=jax.vmap(best_value))
+    return jnp.where(places < stretch.rounds, jnp.maximum(bests - values, 0), 0)
+
+
+def append(run: Run, history: PyTree, page: PyTree, row: Array) -> PyTree:
+    """The history with a stretch's observations, and zeros after them."""
+    stretch = Stretch(*row)
+
+    def write(old: Array, new: Array) -> Array:
+        is_new = jnp.arange(len(new)).reshape(-1, *[1] * (new.ndim - 1)) < stretch.questions + stretch.rounds
+        new = in_order(jnp.where(is_new, new, jnp.zeros_like(new)))
+        return jax.lax.dynamic_update_slice_in_dim(old, new, stretch.step, 0, allow_negative_indices=False)
+
+    return jax.tree.map(write, history, page)
+
+
+@jax.named_scope("refit")
+def refit(run: Run, state: PyTree, history: PyTree, count: Array) -> PyTree:
+    fit = refitter(run.policy)
+    assert fit is not None
+    return fit.refit(state, history, count, run.setup)
+
+
+Call = Callable[..., PyTree]
+"""Applies a piece: (the piece, its arguments after the run, its static keywords) -> its result."""
+
+
+def play_stretch(
+    run: Run,
+    call: Call,
+    carry: Carry,
+    row: Array,
+    page: int,
+    most: tuple[int | None, int | None] = (None, None),
+) -> tuple[Carry, Saved]:
+    """Draw, ask, play, and refit if that is due. `most` bounds the questions and rounds, for reverse mode."""
+    stretch, draws, asked = Stretch(*row), call(draw, row, page=page), {}
+    both, history = (carry.run_state, carry.page), carry.history
+    if asks(run.policy, run.setup):
+        both, asked = call(play, both, draws, row, is_question=True, most=most[0])
+    (run_state, observations), played = call(play, both, draws, row, is_question=False, most=most[1])
+    if run.splits_regret:
+        played["regret"] = call(to_regrets, run_state.truth, draws, row, played["regret"])
+    if refitter(run.policy):
+        history, count = (
+            call(append, history, observations, row),
+            stretch.step + stretch.questions + stretch.rounds,
+        )
+        state = _when(stretch.refits, lambda state: call(refit, state, history, count), run_state.state)
+        run_state = run_state._replace(state=state)
+    return Carry(run_state, history, observations), Saved(played, asked)
+
+
+def _when(is_due: Array | np.integer, change: Callable[[T], T], value: T) -> T:
+    if isinstance(is_due, np.integer):  # on the host
+        return change(value) if is_due else value
+    return jax.lax.cond(is_due > 0, change, lambda value: value, value)
+
+
+def play_chunk(
+    run: Run, carry: Carry, rows: Array, *, page: int, most: tuple[int, int] | None = None
+) -> tuple[Carry, Saved]:
+    """The stretches rows[n, 5] as one scan. What is saved is [n, page, …]."""
+
+    def play_next(carry: Carry, row: Array) -> tuple[Carry, Saved]:
+        return play_stretch(
+            run, lambda piece, *xs, **fixed: piece(run, *xs, **fixed), carry, row, page, most or (None, None)
+        )
+
+    return jax.lax.scan(jax.checkpoint(play_next, prevent_cse=False) if most else play_next, carry, rows)
+
+
+@jax.default_matmul_precision("highest")  # a GPU would otherwise multiply with a 10-bit mantissa
+def rollout(run: Run, timetable: Timetable, *, reversible: bool = False) -> tuple[Carry, Saved]:
+    """A whole run, and what it saves of each round and question: the regrets, and `run`'s metrics.
+
+    If it is `reversible`, `jax.grad` works. That keeps about 2√n of the n states between stretches, and plays
+    the rest again.
+    """
+    groups = timetable.square() if reversible else timetable.stretches[None]
+    counts = Stretch(*np.moveaxis(groups, -1, 0))
+    most = (int(counts.questions.max()), int(counts.rounds.max())) if reversible else None
+    play_group = partial(play_chunk, run, page=timetable.page, most=most)
+    last, pages = jax.lax.scan(
+        jax.checkpoint(play_group, prevent_cse=False) if reversible else play_group,
+        start(run, capacity=timetable.observations, page=timetable.page),
+        groups,
+    )
+
+    def in_use(measures: Measures, counts: Array) -> Measures:
+        used = np.flatnonzero(slots_in_use(np.asarray(counts), timetable.page))
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:])[used], measures)
+
+    return last, Saved(in_use(pages.rounds, counts.rounds), in_use(pages.questions, counts.questions))

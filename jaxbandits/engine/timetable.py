@@ -1,71 +1,71 @@
 """When questions, rounds and refits come, worked out on the host.
 
-A stretch is some questions and then some rounds, with no refit between them. A chunk is the stretches that
-one call of the compiled program plays. Its shape is the same for every horizon and schedule.
+A stretch is some questions and then some rounds, with no refit between them. Its observations fill at most
+one page. Stretches are data, so one compiled program serves every horizon and schedule.
 """
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
-import jax
 import numpy as np
+from jax import Array
 
-from jaxbandits.core.protocols import Policy, asker, refit_due, refitting
+from jaxbandits.core.protocols import Policy, asker, refit_due, refitter
 
-PAGE = 64  # the most observations in a stretch
-CHUNK = 256  # the most rounds, and the most stretches, in a chunk
+PAGE, _SHORT_PAGE = 64, 8
+CHUNK = 512  # slots in the pages between two looks at the results
 
 
 class Stretch(NamedTuple):
-    round: Any  # its first, counted from 1
-    step: Any  # observations before it
-    questions: Any
-    rounds: Any
-    refits: Any  # 1 if a refit follows it
+    """A row of the timetable."""
 
-
-class Chunk(NamedTuple):
-    stretches: Stretch  # [CHUNK]
-    count: Any  # of those in use
+    round: Array  # its first, counted from 1
+    step: Array  # observations before it
+    questions: Array
+    rounds: Array
+    refits: Array  # 1 if a refit follows it
 
 
 class Timetable:
-    def __init__(self, policy: Policy[Any], questions: np.ndarray) -> None:
+    def __init__(self, policy: Policy, questions: np.ndarray) -> None:
         """`questions` [horizon] open each round, if the policy asks any."""
         counts = 1 + (questions if asker(policy) else np.zeros_like(questions))
         self.horizon, self.observations = len(counts), int(counts.sum())
         rounds = np.repeat(np.arange(1, len(counts) + 1, dtype=np.int32), counts)
         is_play = np.append(rounds[1:] != rounds[:-1], True)
-        is_due = (
-            refit_due(policy.refit_every, rounds, ~is_play) if refitting(policy) else np.zeros_like(is_play)
-        )
-        closes_chunk = is_play & (rounds % CHUNK == 0)
-        is_last = is_due | closes_chunk | is_play & ~np.append(is_play[1:], False)
-        is_last[PAGE - 1 :: PAGE] = True
-        lasts = np.flatnonzero(is_last)
-        firsts = np.append(0, lasts[:-1] + 1)
+        fit = refitter(policy)
+        is_due = refit_due(fit.refit_every, rounds, ~is_play) if fit else np.zeros_like(is_play)
+        ends = np.flatnonzero(is_due | is_play & ~np.append(is_play[1:], False)) + 1
+        # A whole page's randomness is drawn for each stretch, so many short ones get a short page.
+        self.page = _SHORT_PAGE if len(ends) > max(self.observations / _SHORT_PAGE, PAGE) else PAGE
+
+        starts = np.append(0, ends[:-1])
+        pages = -(-(ends - starts) // self.page)
+        places = np.arange(pages.sum()) - np.repeat(pages.cumsum() - pages, pages)
+        firsts = np.repeat(starts, pages) + places * self.page
+        lasts = np.append(firsts[1:], self.observations) - 1
         played = rounds[lasts] - rounds[firsts] + is_play[lasts]
         columns = rounds[firsts], firsts, lasts + 1 - firsts - played, played, is_due[lasts]
-        self._stretches = Stretch(*(column.astype(np.int32) for column in columns))
-        self._bounds = np.union1d(
-            np.flatnonzero(closes_chunk[lasts]) + 1, [*range(0, len(lasts), CHUNK), len(lasts)]
-        )
-        self.rounds_before = np.append(self._stretches.round, self.horizon + 1)[self._bounds] - 1
-        """[chunks + 1]"""
+        self.stretches = np.stack(columns, 1, dtype=np.int32, casting="unsafe")  # [stretches, 5]
 
-    def __len__(self) -> int:
-        return len(self._bounds) - 1
+    def grouped(self, size: int) -> np.ndarray:
+        """The stretches as [groups, size, 5]. Empty ones fill the last group."""
+        empty = np.array([self.horizon, self.observations, 0, 0, 0], np.int32)
+        rows = np.vstack([self.stretches, np.tile(empty, (-len(self.stretches) % size, 1))])
+        return rows.reshape(-1, size, len(empty))
 
-    def __getitem__(self, place: int) -> Chunk:
-        begin, end = self._bounds[place : place + 2]
-        rows = (np.pad(column[begin:end], (0, CHUNK - (end - begin))) for column in self._stretches)
-        return Chunk(Stretch(*rows), np.int32(end - begin))
+    def chunks(self) -> np.ndarray:
+        """The groups between which the host looks at the results, and may save a checkpoint."""
+        return self.grouped(CHUNK // self.page)
 
-    def stacked(self) -> Chunk:
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *(self[place] for place in range(len(self))))
+    def square(self) -> np.ndarray:
+        """About √n groups of √n, which is how reverse mode keeps the fewest states."""
+        return self.grouped(math.isqrt(len(self.stretches)))
 
-    def in_use(self) -> np.ndarray:
-        """[chunks, CHUNK]: where the outputs of the stacked chunks hold a round."""
-        return np.arange(CHUNK) < np.diff(self.rounds_before)[:, None]
+
+def slots_in_use(counts: np.ndarray, page: int) -> np.ndarray:
+    """The mask [*counts.shape, page] of the first `counts` slots of each page."""
+    return np.arange(page) < counts[..., None]
 
 
 def history_rows(observations: int) -> int:

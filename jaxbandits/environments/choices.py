@@ -7,8 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla.forms import sums_before, total
-from jaxbandits._xla.lanes import over_lanes
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import floats, pytree, static
@@ -17,13 +15,6 @@ from jaxbandits.core.settings import Setting, whole
 from jaxbandits.environments.users import Parts, Truth, Users
 from jaxbandits.numerics.sampling import uniform
 from jaxbandits.preferences.assortments import choice_chances, expected_revenue, optimal_set
-
-
-@over_lanes
-def _choose(utilities: Array, mask: Array, luck: Array) -> Array:
-    chances = choice_chances(utilities, mask).shown
-    passed = total((sums_before(chances) + chances <= luck).astype(jnp.int32))
-    return jnp.where(passed < len(utilities), passed, NOTHING)
 
 
 @pytree
@@ -51,8 +42,10 @@ class ChoosingUsers(Users):
                 f"These users choose from assortments with {self.assortment_size} slots, but were shown "
                 f"the kind {action.kind!r} with {len(action.index)}."
             )
-        luck = uniform(key)
-        return Feedback(_choose(self.tastes.of_shown(truth.taste, context, action), action.mask, luck))
+        utilities = self.tastes.of_shown(truth.taste, context, action)
+        chances = choice_chances(utilities, action.mask).shown
+        passed = (jnp.cumsum(chances) <= uniform(key)).sum(dtype=jnp.int32)
+        return Feedback(jnp.where(passed < len(chances), passed, NOTHING))
 
     def best_value(self, truth: Truth, offer: Offer) -> Array:
         return optimal_set(self.utilities(truth, offer), offer.priced(), self.assortment_size).revenue

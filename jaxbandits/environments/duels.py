@@ -6,21 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla.forms import maximum, take
-from jaxbandits._xla.lanes import over_lanes, stored
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import floats, pytree, static
 from jaxbandits.core.records import NOTHING, Action, Context, Feedback, Setup
 from jaxbandits.core.settings import CHANCE, Setting, choice
 from jaxbandits.environments.users import Parts, Truth, Users
+from jaxbandits.numerics.indexing import take
 from jaxbandits.numerics.sampling import uniform
 from jaxbandits.preferences.links import USER_LINKS, LinkName
-
-
-@over_lanes
-def _shortfalls(utilities: Array, played: Array) -> Array:
-    # Both sides come from one array, so rounding cannot make a regret negative.
-    return stored(stored(maximum(utilities)) - take(utilities, played))
 
 
 @pytree
@@ -33,16 +26,16 @@ class DuelingUsers(Users):
         return self._setup("pair", 2, self.ties is not None)
 
     def respond(self, key: Array, truth: Truth, context: Context, action: Action) -> Feedback:
-        utilities, luck = self.tastes.of_shown(truth.taste, context, action), uniform(key)
+        utilities, noise = self.tastes.of_shown(truth.taste, context, action), uniform(key)
         if action.kind == "click":
             tie = None if self.ties is None else jnp.array(False)
-            return Feedback(jnp.where(luck < jax.nn.sigmoid(utilities[0]), 0, NOTHING), tie=tie)
+            return Feedback(jnp.where(noise < jax.nn.sigmoid(utilities[0]), 0, NOTHING), tie=tie)
         if action.kind != "pair":
             raise InputError(f"Users in a duel study answer clicks and pairs, not the kind {action.kind!r}.")
         chance = USER_LINKS[self.link](utilities[0] - utilities[1])
         # Ties take as much from each side, so that `chosen` keeps its chance and half a win is unbiased.
-        tie = None if self.ties is None else abs(luck - chance) < self.ties * jnp.minimum(chance, 1 - chance)
-        return Feedback(jnp.where(luck < chance, 0, 1), tie=tie)
+        tie = None if self.ties is None else abs(noise - chance) < self.ties * jnp.minimum(chance, 1 - chance)
+        return Feedback(jnp.where(noise < chance, 0, 1), tie=tie)
 
     def shortfalls(self, truth: Truth, context: Context) -> Array:
         """[pool]; an action's regret is the mean of these over its arms."""
@@ -51,7 +44,9 @@ class DuelingUsers(Users):
 
     def regrets(self, truth: Truth, context: Context, action: Action) -> dict[str, Array]:
         """Eq. 5, and the regrets of the better (weak) and the worse (strong) arm played."""
-        shortfalls = _shortfalls(self.utilities(truth, context.offer), action.index)
+        utilities = self.utilities(truth, context.offer)
+        # Two fused copies of a utility can round differently.
+        shortfalls = jnp.maximum(utilities.max() - take(utilities, action.index), 0)
         first, last = shortfalls[0], shortfalls[-1]
         return {
             "regret": (first + last) / 2,

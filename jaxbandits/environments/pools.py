@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla.lanes import stored
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Catalogue, Offer
 from jaxbandits.core.settings import Setting, choice, whole
-from jaxbandits.numerics.sampling import distinct_from, salt_of, sample_distinct, uniform
+from jaxbandits.numerics.indexing import take_clipped
+from jaxbandits.numerics.sampling import bits, distinct_from, sample_distinct, uniform
 
 
 class Pools(Protocol):
@@ -34,7 +34,7 @@ class RandomPools:
         return sample_distinct(key, len(catalogue.arms), self.size)
 
     def offer(self, draw: Array, catalogue: Catalogue, user: Array, round: Array) -> Offer:
-        return Offer(draw, catalogue.arms[draw])
+        return Offer(draw, take_clipped(catalogue.arms, draw))
 
 
 @pytree
@@ -68,7 +68,7 @@ class OwnPools:
     size: int = static()
 
     def draw(self, key: Array, catalogue: Catalogue) -> Array:
-        return jax.random.bits(key, (self.size,), jnp.uint32)
+        return bits(key, self.size)
 
     def offer(self, draw: Array, catalogue: Catalogue, user: Array, round: Array) -> Offer:
         arms = self.own.at(user, distinct_from(draw, self.own.lengths[user]))
@@ -85,7 +85,7 @@ class GroupPools:
     size: int = static()
 
     def draw(self, key: Array, catalogue: Catalogue) -> Array:
-        return salt_of(key)
+        return bits(key)
 
     def offer(self, draw: Array, catalogue: Catalogue, user: Array, round: Array) -> Offer:
         row: Array | int = 0 if self.is_offered is None else user
@@ -111,7 +111,7 @@ class ComputedPools:
 
     def offer(self, draw: Array, catalogue: Catalogue, user: Array, round: Array) -> Offer:
         revenues = uniform(jax.random.fold_in(draw, 2**31), self.size) if self.has_random_revenues else None
-        return Offer(None, stored(jnp.asarray(self.candidates(draw, round), float)), revenues)
+        return Offer(None, jnp.asarray(self.candidates(draw, round), float), revenues)
 
 
 def pools_of_arms(

@@ -2,23 +2,22 @@
 
 from typing import Annotated, Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla.lanes import stored
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import NOTHING, Action, Context, Feedback, Offer, Population
 from jaxbandits.core.settings import NOT_NEGATIVE, Dimension, Setting, whole
-from jaxbandits.numerics.sampling import normal, uniform
+from jaxbandits.numerics.indexing import take
+from jaxbandits.numerics.sampling import normal, sample_distinct, split, uniform
 
 _BIAS_DEVIATION = 0.2
 
 
 def _unit_vectors(key: Array, *shape: int) -> Array:
-    vectors = stored(normal(key, *shape))  # two fused copies of a draw can round differently
+    vectors = normal(key, *shape)
     return vectors / jnp.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
@@ -39,7 +38,7 @@ class Visitors:
     study_settings: tuple[tuple[str, Any], ...] = static(default=(), kw_only=True)
 
     def init(self, key: Array, user: Array) -> Interests:
-        sizes, keys = self.setup, jax.random.split(key, 4)
+        sizes, keys = self.setup, split(key, 4)
         return Interests(
             theta=_unit_vectors(keys[0], sizes.items, sizes.context_dimension),
             beta=_unit_vectors(keys[1], sizes.users, sizes.item_dimension),
@@ -47,14 +46,9 @@ class Visitors:
             item_features=_unit_vectors(keys[3], sizes.items, sizes.item_dimension),
         )
 
-    fixed_offer = False
-
-    def at(self, truth: Interests, round: Array) -> Interests:
-        return truth
-
     def draw(self, key: Array) -> tuple[Array, Array]:
-        user_key, context_key = jax.random.split(key)
-        user = jax.random.randint(user_key, (), 0, self.setup.users, jnp.int32)
+        user_key, context_key = split(key)
+        user = sample_distinct(user_key, self.setup.users, 1)[0]
         return user, _unit_vectors(context_key, self.setup.context_dimension)
 
     def offer(self, truth: Interests, draw: tuple[Array, Array]) -> Offer:
@@ -70,8 +64,7 @@ class Visitors:
 
     def _expected_rewards(self, truth: Interests, context: Context) -> Array:
         scores = self._scores(truth, context)
-        # One array serves both sides of a regret, so rounding cannot make it negative.
-        return stored(jnp.tanh(scores / 2) if self.noise is None else scores)
+        return jnp.tanh(scores / 2) if self.noise is None else scores
 
     def respond(self, key: Array, truth: Interests, context: Context, action: Action) -> Feedback:
         if action.kind != "click":
@@ -85,8 +78,8 @@ class Visitors:
 
     def regrets(self, truth: Interests, context: Context, action: Action) -> dict[str, Array]:
         expected = self._expected_rewards(truth, context)
-        played = expected.at[action.index[0]].get(mode="fill", wrap_negative_indices=False)
-        return {"regret": expected.max() - played}
+        # Two fused copies of the scores can round differently.
+        return {"regret": jnp.maximum(expected.max() - take(expected, action.index[0]), 0)}
 
 
 def visitors(

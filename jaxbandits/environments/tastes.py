@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla.lanes import stored
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import floats, pytree, static
 from jaxbandits.core.records import Action, Context, Offer
 from jaxbandits.core.settings import NOT_NEGATIVE, POSITIVE, Setting, whole
-from jaxbandits.numerics.products import dot_rows
+from jaxbandits.numerics.indexing import take
 from jaxbandits.numerics.sampling import normal
 
 
@@ -48,7 +47,7 @@ class LinearTastes:
 
     def init(self, key: Array, user: Array) -> tuple[Array, Array | None]:
         """θ* at the start, and after a quarter turn towards a random direction."""
-        start = self.preferences.at[user].get(mode="fill", wrap_negative_indices=False)
+        start = take(self.preferences, user)
         if self.drift is None:
             return start, None
         side, length = normal(jax.random.fold_in(key, user), len(start)), jnp.linalg.norm(start)
@@ -62,17 +61,17 @@ class LinearTastes:
         angle = self.drift * (round - 1)
         if self.switch_round is not None:
             angle = jnp.where(round >= self.switch_round, angle + np.pi / 2, angle)
-        return stored(jnp.cos(angle) * first + jnp.sin(angle) * turned)
+        return jnp.cos(angle) * first + jnp.sin(angle) * turned
 
     def of_arms(self, taste: Array, offer: Offer) -> Array:
-        return dot_rows(offer.features, taste)
+        return taste @ offer.features.T
 
     def of_shown(self, taste: Array, context: Context, action: Action) -> Array:
-        return dot_rows(context.shown(action), taste)
+        return context.shown(action) @ taste
 
 
 def _at_slots(utilities: Array, action: Action) -> Array:
-    return jnp.where(action.mask, utilities.at[action.index].get(mode="fill", wrap_negative_indices=False), 0)
+    return jnp.where(action.mask, take(utilities, action.index), 0)
 
 
 @pytree

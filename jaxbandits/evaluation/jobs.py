@@ -16,7 +16,7 @@ from jaxbandits.core.pytree import shapes_of
 from jaxbandits.core.records import Population
 from jaxbandits.engine.blame import blaming, type_of
 from jaxbandits.engine.conformance import check_shapes
-from jaxbandits.engine.history import blank_context, first_state, self_contained
+from jaxbandits.engine.history import first_state, placeholder_context, self_contained
 from jaxbandits.environments.population import Visitors
 from jaxbandits.evaluation.logs import BanditLog
 from jaxbandits.evaluation.passes import EXHAUSTED, WINDOW, GivesChances, Progressive, Replay
@@ -44,7 +44,7 @@ def _hands_on_notes(policy: Policy[Any], population: Population) -> bool:
     check_shapes(policy, Visitors(1.0, population))
 
     def trace() -> Any:
-        context, key = blank_context(population), jax.random.key(0)
+        context, key = placeholder_context(population), jax.random.key(0)
         state = first_state(policy, key, population, 8)
         if isinstance(policy, GivesChances):
             with blaming("chances"):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.core.protocols import diagnostics_of, refitting
+from jaxbandits.core.protocols import diagnostics_of, refitter
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Action, Context, Feedback
 from jaxbandits.engine.history import first_state
@@ -46,7 +46,7 @@ class _Pass:
 
     @property
     def refit_every(self) -> int | str | None:
-        return self.policy.refit_every if refitting(self.policy) else None
+        return self.policy.refit_every if refitter(self.policy) else None
 
     def init(self, key: Array, setup: LoggedRows, capacity: int) -> PassState:
         own = first_state(self.policy, key, setup.population, capacity)

@@ -10,6 +10,7 @@ import numpy as np
 from rich.markup import escape
 from rich.progress import Progress
 
+from jaxbandits._xla import Effort
 from jaxbandits.core import limits
 from jaxbandits.evaluation.passes import Progressive, Replay
 from jaxbandits.evaluation.world import LoggedRows
@@ -27,7 +28,7 @@ Judge = Callable[[Job, Arrays, Mapping[str, float]], T]
 MEASURE_BYTES = 2**28  # of one block
 # In products. A smaller batch does not repay the optimising compiler.
 _ROUND_COST, _SMALL_COST = 2000, 3 * 10**8
-_BATCHES_AT_ONCE = limits.PROGRAMS // 6
+_BATCHES_AT_ONCE = limits.PROGRAMS // 8
 
 
 @dataclasses.dataclass
@@ -70,7 +71,7 @@ def _simulation(batch: Batch, platform: str) -> Simulation:
     assert isinstance(setup, LoggedRows)
     rows = batch.horizon * (setup.items if isinstance(policy, Replay) else 1)
     row_cost = _ROUND_COST + setup.items * (setup.context_dimension**2 + setup.item_dimension**2)
-    batch.is_small = platform == "cpu" and batch.lanes * rows * row_cost < _SMALL_COST
+    batch.effort = Effort.LEAST if batch.lanes * rows * row_cost < _SMALL_COST else Effort.FULL
     if isinstance(policy, Replay):
         # On a CPU all lanes would wait for the last to find its row, and a window fills the registers.
         return Simulation(batch, (1, 1 if platform == "cpu" else min(batch.shape[1], batch.lanes)))
@@ -94,7 +95,7 @@ def play_jobs(jobs: Sequence[Job], judge: Judge[T], bar: Progress) -> dict[Job, 
         coming, left = left[:_BATCHES_AT_ONCE], left[_BATCHES_AT_ONCE:]
         blocks = [(own, block) for own in coming for block in split(1, own.batch.lanes, own.shape)]
         placed = [(*pair, executor.device(place)) for place, pair in enumerate(blocks)]
-        needed = {(own.signature, device): partial(own.programs, device) for own, _, device in placed}
+        needed = {(own.signature, device): partial(own.compile, device) for own, _, device in placed}
         bar.update(task, description="Compiling")
         executor.compile(list(needed.values()))
         tasks = [(device, partial(play, own, block, device)) for own, block, device in placed]

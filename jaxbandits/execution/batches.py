@@ -7,11 +7,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
-from jaxbandits._xla.lanes import is_wide
+from jaxbandits._xla import Effort
+from jaxbandits.core.limits import is_wide
 from jaxbandits.core.pytree import shapes_of
+from jaxbandits.engine.batching import Runs
 from jaxbandits.engine.memory import memory_budget, require_room, run_bytes
-from jaxbandits.engine.round import Run
 from jaxbandits.engine.timetable import Timetable, history_rows
 from jaxbandits.execution.blocks import SMALL_SHAPE, Block, block_shape, split
 from jaxbandits.execution.programs import size_for
@@ -21,11 +23,22 @@ _CURVE_POINTS = 200
 # A small job has one block shape and one length of history, and is compiled without the optimiser.
 _SMALL_STEPS = 2000  # observations × blocks
 _SMALL_POOL = 1000  # arms × features
+_BRIEF_STEPS = 600_000  # observations of all runs
 
 
 def recorded_rounds(horizon: int) -> np.ndarray:
     stride = math.ceil(horizon / _CURVE_POINTS)
     return np.append(np.arange(stride, horizon, stride), horizon)
+
+
+def _stacked(values: Sequence[ArrayLike], float64: bool) -> tuple[np.ndarray, int | None]:
+    """One leaf of each job's policy, and its axis of jobs. An array that they share has none."""
+    first = np.asarray(values[0])
+    with jax.enable_x64(float64):
+        dtype = jax.dtypes.canonicalize_dtype(float if first.dtype.kind == "f" else first.dtype)
+    if first.ndim and all(value is values[0] or np.array_equal(value, first) for value in values):
+        return first.astype(dtype, copy=False), None
+    return np.array(values, dtype), 0
 
 
 class Batch:
@@ -39,9 +52,11 @@ class Batch:
         self.lanes, self.float64, self.code_hash = len(jobs) * first.users, first.float64, first.code_hash
         self.label = first.label if len(jobs) == 1 else f"{first.name} ({len(jobs):,} points)"
         self.horizon, self.budget = len(first.questions), budget or memory_budget(device)
-        self.policies = jax.tree.map(
-            lambda *x: np.array(x, np.float64 if self.float64 else np.float32), *(job.policy for job in jobs)
-        )
+        self._leaves = [
+            _stacked(values, self.float64)
+            for values in zip(*(jax.tree.leaves(job.policy) for job in jobs), strict=True)
+        ]
+        self.shared_bytes = sum(leaf.nbytes for leaf, axis in self._leaves if axis is None)
 
         self.capacity = observations = self.horizon + int(first.questions.sum())
         steps = (
@@ -49,29 +64,27 @@ class Batch:
             if self.lanes * self.seeds < _SMALL_STEPS
             else math.inf
         )
-        self.is_small = (
+        is_small = (
             device.platform == "cpu"
             and steps <= _SMALL_STEPS
             and first.environment.setup.pool_size * first.dimension <= _SMALL_POOL
             and not is_wide(first.dimension)
         )
+        is_brief = self.lanes * self.seeds * observations < _BRIEF_STEPS
+        self.effort = Effort.LEAST if is_small else Effort.SOME if is_brief else Effort.FULL
         if not first.code_hash:  # a user's policy may read its capacity, so that is exact
-            self.capacity = max(observations, _SMALL_STEPS if self.is_small else self.horizon + room)
+            self.capacity = max(observations, _SMALL_STEPS if is_small else self.horizon + room)
         with jax.enable_x64(self.float64):
-            parts = first.policy, self.environment.setup
+            parts = first.policy, first.run(first.policy, 0, 0).setup
             self.run_bytes = (
                 run_bytes(*parts, self.capacity)
                 if first.code_hash
                 else size_for(run_bytes, parts, self.capacity)
             )
         require_room(self.label, self.run_bytes, self.budget)
-        self.shape = block_shape(
-            self.seeds, self.lanes, self.run_bytes, device, self.budget, self.environment.setup
-        )
+        self.shape = block_shape(self.seeds, self.lanes, self.run_bytes, device, self.budget, first.dimension)
         self.shape = (
-            SMALL_SHAPE
-            if self.is_small and self.run_bytes * math.prod(SMALL_SHAPE) < self.budget
-            else self.shape
+            SMALL_SHAPE if is_small and self.run_bytes * math.prod(SMALL_SHAPE) < self.budget else self.shape
         )
 
     @functools.cached_property
@@ -81,11 +94,12 @@ class Batch:
     def blocks(self) -> list[Block]:
         return split(self.seeds, self.lanes, self.shape)
 
-    def runs(self, block: Block) -> Run:
-        """As `engine.blocks` takes them."""
-        seeds, lanes = block.members()
-        points, users = np.divmod(lanes, self.users)
-        return self.jobs[0].run(jax.tree.map(lambda leaf: leaf[points], self.policies), seeds, users)
+    def runs(self, block: Block) -> Runs:
+        seeds, lanes = (members.squeeze() for members in block.members())
+        (points, users), first = np.divmod(lanes, self.users), self.jobs[0]
+        leaves = (leaf if axis is None else leaf[points] for leaf, axis in self._leaves)
+        run = first.run(jax.tree.unflatten(jax.tree.structure(first.policy), leaves), seeds, users)
+        return Runs(run, tuple(axis for _, axis in self._leaves))
 
     def runs_of(self, block: Block) -> tuple[np.ndarray, ...]:
         """The job, seed and user of each of the block's runs, with seeds as the slower axis."""
@@ -102,7 +116,8 @@ class Batch:
             job.metrics,
             job.code_hash,
             rows,
-            self.is_small,
+            self.timetable.page,
+            self.effort,
             self.float64,
         )
 
@@ -120,9 +135,7 @@ def batches_of(jobs: Sequence[Job]) -> list[Batch]:
             job.metrics,
         )
         groups.setdefault(alike, []).append(job)
-    # Schedules that ask less than once a round get the longest one's history, and so share its program.
+    # Schedules that ask less than once a round get the longest one's history, and so share its refit.
     totals = [int(group[0].questions.sum()) for group in groups.values()]
     room = max((total for total in totals if total <= len(jobs[0].questions)), default=0)
-    return [
-        Batch(group, room=room * bool(total)) for group, total in zip(groups.values(), totals, strict=True)
-    ]
+    return [Batch(group, room=room) for group in groups.values()]

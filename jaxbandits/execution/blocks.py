@@ -4,20 +4,18 @@ A block depends on the study and the kind of device alone: not on their number, 
 """
 
 import dataclasses
-from typing import Any
+import math
 
 import numpy as np
 
-from jaxbandits._xla.lanes import is_wide
-from jaxbandits.core.records import Setup
+from jaxbandits.core.pytree import Device
 
-_LANES = 16  # floats in a step of a vectorised loop; a remainder is run one by one
-_CPU_RUNS = 128  # a block's working set then stays in a core's cache
+_CPU_RUNS = 160  # a block's working set then stays in a core's cache
 _CPU_BLOCK_BYTES = 2**28
-_CPU_MATRIX_BYTES = 2**19  # two for each run, which then stay in a core's cache
+_CPU_MATRIX_BYTES = 2**20  # two for each run, which then stay in a core's cache
 _RUNS_PER_CORE = 256  # of an accelerator; below about so many, launches cost more than the work
 _USUAL_CORES = 64
-SMALL_SHAPE = 1, _LANES
+SMALL_SHAPE = 1, 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +43,7 @@ class Block:
         if not skipped:
             return self
         seeds = self.seeds[skipped:]
-        size = min(len(seeds) if len(seeds) < _LANES else -(-len(seeds) // _LANES) * _LANES, self.shape[0])
-        return Block(seeds, self.lanes, (size, self.shape[1]))
+        return Block(seeds, self.lanes, (len(seeds), self.shape[1]))
 
     def pieces(self, shape: tuple[int, int]) -> list["Block"]:
         return [
@@ -60,28 +57,21 @@ class Block:
         return len(self.seeds) * len(self.lanes)
 
 
-def _width(count: int, most: int) -> int:
-    """The width up to `most` that covers `count` with the least work, in whole SIMD registers."""
-    if count < _LANES or most < _LANES:
-        return min(count, most)
-    # A block costs about as much as one more register's worth of runs.
-    return min(range(_LANES, most + 1, _LANES), key=lambda width: -(-count // width) * (width + _LANES))
-
-
 def block_shape(
-    seeds: int, lanes: int, run_bytes: int, device: Any, budget: int, setup: object = None
+    seeds: int, lanes: int, run_bytes: int, device: Device, budget: int, dimension: int
 ) -> tuple[int, int]:
+    """As many of one seed's lanes as fit, since they share its pools; then as many seeds as fit."""
     if device.platform == "cpu":
-        most = int(np.clip(_CPU_BLOCK_BYTES // run_bytes, 1, _CPU_RUNS))
-        if isinstance(setup, Setup) and is_wide(setup.dimension):
-            most = int(np.clip(_CPU_MATRIX_BYTES // (8 * setup.dimension**2), 1, min(most, _LANES)))
-            width = -(-lanes // -(-lanes // most))
-            return min(seeds, most // width), width
-        # One long axis vectorises best, and the lanes of one seed share their pools.
-        return (1, _width(lanes, most)) if lanes >= min(seeds, 32) else (_width(seeds, most), 1)
-    most = int(np.clip(budget // run_bytes, 1, _RUNS_PER_CORE * getattr(device, "core_count", _USUAL_CORES)))
-    width = -(-lanes // -(-lanes // most))
-    return min(seeds, most // width), width
+        most = min(_CPU_BLOCK_BYTES // run_bytes, _CPU_MATRIX_BYTES // (8 * dimension**2), _CPU_RUNS)
+    else:
+        most = min(budget // run_bytes, _RUNS_PER_CORE * getattr(device, "core_count", _USUAL_CORES))
+    width = _even_share(lanes, max(most, 1))
+    return _even_share(seeds, max(most // width, 1)), width
+
+
+def _even_share(count: int, most: int) -> int:
+    """The size up to `most` that covers `count` in the fewest parts, with the least padding."""
+    return math.ceil(count / math.ceil(count / most))
 
 
 def shrunk(shape: tuple[int, int], factor: float) -> tuple[int, int]:

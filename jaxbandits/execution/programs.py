@@ -1,6 +1,7 @@
-"""Compiled programs, kept in memory and on disk so that a later call neither traces nor compiles them.
+"""The one cache of compiled programs, in memory and on disk.
 
-A stale program would be a silent wrong result, so an entry is named by all that it depends on.
+A stale program would be a silent wrong result. So one that holds only the package's code is named by all
+that it depends on, and is found without tracing. One with a user's code is traced, and named by its content.
 """
 
 import contextlib
@@ -15,26 +16,73 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import serialize_executable
 from jax.sharding import make_single_device_sharding
 from jax.stages import Compiled
+from jax.tree_util import PyTreeDef
 
 import jaxbandits
-from jaxbandits._xla.compiling import options_for
+from jaxbandits._xla import Effort, compiler_options
 from jaxbandits.core import limits
+from jaxbandits.core.pytree import Device, PyTree
+from jaxbandits.engine.fingerprint import content_hash
 from jaxbandits.io.archives import cache_folder
 from jaxbandits.io.writing import trim_folder, write_atomically
 
+T = TypeVar("T")
+
 _SOURCE = Path(jaxbandits.__file__).parent
 _CHECKSUM_BYTES = 32
+
+
+class Program(NamedTuple):
+    """A compiled function of pytrees. Its executable sees only their leaves, so policies can share it."""
+
+    executable: Compiled
+    returned: PyTreeDef
+
+    def __call__(self, *arguments: PyTree) -> PyTree:
+        return self.returned.unflatten(self.executable(*jax.tree.leaves(arguments)))
+
+    @property
+    def result_shapes(self) -> PyTree:
+        return self.returned.unflatten(self.executable.out_info)
+
+    @property
+    def working_bytes(self) -> int:
+        memory = self.executable.memory_analysis()
+        return memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0
+
+
+class _Slot:
+    """A value that one thread makes, while others that need it wait."""
+
+    def __init__(self) -> None:
+        self._lock, self._values = threading.Lock(), list[PyTree]()
+
+    def get(self, make: Callable[[], T]) -> T:
+        with self._lock:
+            if not self._values:
+                self._values.append(make())
+        return self._values[0]
+
+
 _lock = threading.Lock()
-_in_memory: OrderedDict[Hashable, Compiled] = OrderedDict()
+_in_memory: OrderedDict[Hashable, _Slot] = OrderedDict()
+
+
+def remembered(identity: Hashable, make: Callable[[], T]) -> T:
+    """`make()`, unless it is among the programs that were last used."""
+    with _lock:
+        slot = _in_memory[identity] = _in_memory.pop(identity, _Slot())
+        while len(_in_memory) > limits.PROGRAMS:
+            _in_memory.popitem(last=False)
+    return slot.get(make)
 
 
 def _processor() -> str:
@@ -47,17 +95,22 @@ def _processor() -> str:
 
 
 @functools.cache
-def _surroundings() -> str:
+def _surroundings() -> str | None:
+    """None if the source was edited after the import, so that it may not be the code in force."""
+    paths = sorted(_SOURCE.rglob("*.py"))
+    sources = hashlib.sha256(b"".join(path.read_bytes() for path in paths))
+    if any(path.stat().st_mtime > jaxbandits._IMPORTED_AT for path in paths):
+        return None
     versions = [importlib.metadata.version(name) for name in ("jax", "jaxlib", "numpy", "optax")]
-    sources = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_SOURCE.rglob("*.py"))))
     return repr([sources.hexdigest(), versions, sys.version, _processor()])
 
 
-def _entry(identity: object, device: Any) -> Path | None:
+def _entry(identity: object, device: Device) -> Path | None:
     """None if the disk is not to be used: a user's own cache of JAX's, or its switch, comes first."""
     config = jax.config.values
-    is_edited = any(path.stat().st_mtime > jaxbandits._IMPORTED_AT for path in _SOURCE.rglob("*.py"))
-    if is_edited or config["jax_compilation_cache_dir"] or not config["jax_enable_compilation_cache"]:
+    if config["jax_compilation_cache_dir"] or not config["jax_enable_compilation_cache"]:
+        return None
+    if device not in jax.local_devices() or not _surroundings():
         return None
     flags = {
         name: value
@@ -65,101 +118,109 @@ def _entry(identity: object, device: Any) -> Path | None:
         if not re.search("log|cache|traceback|pallas|mosaic", name)
     }
     target = device.id, device.device_kind, device.client.platform_version, os.environ.get("XLA_FLAGS")
-    # A function's address differs between processes; the sources, or a user's hash, stand for its code.
+    # A function's address differs between processes; the sources stand for its code.
     text = re.sub(" at 0x[0-9a-f]+", "", repr([_surroundings(), sorted(flags.items()), target, identity]))
-    name = hashlib.sha256(text.encode()).hexdigest()
-    return cache_folder() / "programs" / name
+    return cache_folder() / "programs" / hashlib.sha256(text.encode()).hexdigest()
 
 
-def _read(path: Path) -> Any:
-    content = path.read_bytes()
-    if hashlib.sha256(content[_CHECKSUM_BYTES:]).digest() != content[:_CHECKSUM_BYTES]:
-        raise ValueError(f"{path} is damaged.")
-    with contextlib.suppress(OSError):
-        path.touch()
-    return pickle.loads(content[_CHECKSUM_BYTES:])
+def _through_disk(
+    path: Path | None,
+    make: Callable[[], T],
+    pack: Callable[[T], PyTree] = lambda value: value,
+    unpack: Callable[[PyTree], T] = lambda stored: stored,
+) -> T:
+    if path is None:
+        return make()
+    with contextlib.suppress(Exception):  # whatever is wrong with an entry, making it again mends it
+        content = path.read_bytes()
+        if hashlib.sha256(content[_CHECKSUM_BYTES:]).digest() == content[:_CHECKSUM_BYTES]:
+            with contextlib.suppress(OSError):
+                path.touch()
+            return unpack(pickle.loads(content[_CHECKSUM_BYTES:]))
+    value = make()
+    with contextlib.suppress(Exception):  # a read-only home, or a class that cannot be named, only costs time
+        content = pickle.dumps(pack(value))
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(path, hashlib.sha256(content).digest() + content)
+        trim_folder(path.parent, limits.CACHE_BYTES)
+    return value
 
 
-def _write(path: Path, value: object) -> None:
-    content = pickle.dumps(value)
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(path, hashlib.sha256(content).digest() + content)
-    trim_folder(path.parent, limits.CACHE_BYTES)
-
-
-def _load(path: Path, arguments: tuple[Any, ...], device: Any) -> Compiled | None:
-    # Whatever is wrong with an entry, compiling again mends it.
-    with contextlib.suppress(Exception):
-        program, returned = _read(path)
-        return serialize_executable.deserialize_and_load(
-            program, jax.tree.structure((arguments, {})), returned, device.client, [device]
-        )
-    return None
-
-
-def _save(path: Path, program: Compiled) -> None:
-    # A read-only home, or a user's class that cannot be named, only costs time.
-    with contextlib.suppress(Exception):
-        executable, _, returned = serialize_executable.serialize(program)
-        _write(path, (executable, returned))
-
-
-def _identity(function: Callable[..., Any], arguments: tuple[Any, ...], *details: Hashable) -> Hashable:
+def _identity(function: Callable[..., object], arguments: PyTree) -> Hashable:
+    """Of one of the package's functions, or a `partial` of it with hashable arguments."""
+    name = (
+        (function.func, function.args, *function.keywords.items())
+        if isinstance(function, functools.partial)
+        else function
+    )
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple((np.shape(leaf), str(getattr(leaf, "dtype", type(leaf)))) for leaf in leaves)
-    return function.__name__, structure, shapes, *details, jax.config.values["jax_enable_x64"]
+    return name, structure, shapes, jax.config.values["jax_enable_x64"]
 
 
-def size_for(function: Callable[..., int], arguments: tuple[Any, ...], number: int) -> int:
+def _name_of(function: Callable[..., object]) -> str:
+    """A `partial` goes by the function that it hands on, or else by its own."""
+    if isinstance(function, functools.partial):
+        return _name_of(next(iter(function.args), function.func))
+    return function.__name__
+
+
+def size_for(function: Callable[..., int], arguments: tuple[PyTree, ...], number: int) -> int:
     """`function(*arguments, number)`, where that traces built-in code and reads only the arrays' shapes."""
-    if path := _entry(_identity(function, arguments, number), jax.local_devices()[0]):
-        with contextlib.suppress(OSError, ValueError):
-            return _read(path)
-    size = function(*arguments, number)
-    if path:
-        with contextlib.suppress(OSError):
-            _write(path, size)
-    return size
-
-
-def lowered(
-    function: Callable[..., Any], arguments: tuple[Any, ...], device: Any, donated: tuple[int, ...] = ()
-) -> Any:
-    """Through a function of its own, so that JAX holds no earlier trace and keeps nothing afterwards."""
-    place = make_single_device_sharding(device)
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), arguments)
-    return jax.jit(functools.wraps(function)(partial(function)), donate_argnums=donated).lower(*shapes)
+    path = _entry((_identity(function, arguments), number), jax.local_devices()[0])
+    return _through_disk(path, lambda: function(*arguments, number))
 
 
 def program_for(
-    function: Callable[..., Any],
-    arguments: tuple[Any, ...],
-    device: Any,
-    code_hash: str,
+    function: Callable[..., PyTree],
+    arguments: tuple[PyTree, ...],
+    device: Device,
     *,
-    quick: bool = False,
-    donated: tuple[int, ...] = (),
-) -> Compiled:
-    """`function`, compiled for arrays shaped like `arguments`. `code_hash` stands for a user's code."""
-    identity = _identity(function, arguments, code_hash, quick)
-    with _lock:
-        program = _in_memory.get((identity, device))
-    if program is None:
-        path = _entry(identity, device) if device in jax.local_devices() else None
-        if (program := _load(path, arguments, device) if path else None) is None:
-            program = lowered(function, arguments, device, donated).compile(
-                options_for(device.platform, quick)
-            )
-            if path:
-                _save(path, program)
-    with _lock:
-        _in_memory[identity, device] = program
-        _in_memory.move_to_end((identity, device))
-        while len(_in_memory) > limits.PROGRAMS:
-            _in_memory.popitem(last=False)
-    return program
+    has_user_code: bool,
+    effort: Effort = Effort.FULL,
+    donated: int | None = None,
+) -> Program:
+    """`function`, compiled for arrays shaped like `arguments`. It may overwrite the argument `donated`."""
+    options = compiler_options(device.platform, effort)
+    leaves, structure = jax.tree.flatten(arguments)
+    details = device, donated, tuple(options.items())
 
+    def pack(executable: Compiled) -> PyTree:
+        return serialize_executable.serialize(executable)
 
-def working_bytes(program: Compiled) -> int:
-    memory = program.memory_analysis()
-    return memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0
+    def unpack(stored: PyTree) -> Compiled:
+        content, takes, gives = stored
+        return serialize_executable.deserialize_and_load(content, takes, gives, device.client, [device])
+
+    def build() -> Program:
+        returned = []
+
+        def flat(*leaves: jax.Array) -> list[jax.Array]:  # new, so that JAX holds no earlier trace of it
+            results, result_structure = jax.tree.flatten(function(*jax.tree.unflatten(structure, leaves)))
+            returned.append(result_structure)
+            return results
+
+        flat.__name__ = _name_of(function)  # for profiles and logs
+        owners = [place for place, argument in enumerate(arguments) for _ in jax.tree.leaves(argument)]
+        place = make_single_device_sharding(device)
+        traced = jax.jit(
+            flat, donate_argnums=[i for i, owner in enumerate(owners) if owner == donated]
+        ).trace(*(jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place) for x in leaves))
+        lowered = traced.lower()
+        content = content_hash(traced, lowered), repr(jax.tree.leaves(lowered.in_avals)), *details
+        path = _entry(content, device) if has_user_code else None
+        compile_it = functools.partial(_through_disk, path, lambda: lowered.compile(options), pack, unpack)
+        return Program(remembered(content, compile_it), returned[0])
+
+    if has_user_code:
+        return build()
+    identity = _identity(function, arguments), *details
+    return remembered(
+        identity,
+        lambda: _through_disk(
+            _entry(identity, device),
+            build,
+            lambda program: (pack(program.executable), program.returned),
+            lambda stored: Program(unpack(stored[0]), stored[1]),
+        ),
+    )

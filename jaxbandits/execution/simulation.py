@@ -3,32 +3,55 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.stages import Compiled
 
+from jaxbandits._xla import Effort
 from jaxbandits.core.errors import SimulationError
-from jaxbandits.core.pytree import Static, on_host, restored
-from jaxbandits.engine.blocks import advance_block, check_block, start_block
-from jaxbandits.engine.rollout import RunState
-from jaxbandits.engine.round import VALID_ACTIONS
+from jaxbandits.core.pytree import Device, PyTree, on_host, restored
+from jaxbandits.engine import rollout
+from jaxbandits.engine.batching import Runs, for_each_run
+from jaxbandits.engine.rollout import Carry
+from jaxbandits.engine.step import VALID_ACTIONS, Measures
+from jaxbandits.engine.timetable import Stretch, slots_in_use
 from jaxbandits.execution.batches import Batch, recorded_rounds
 from jaxbandits.execution.blocks import Block
 from jaxbandits.execution.executor import Executor
-from jaxbandits.execution.programs import program_for
+from jaxbandits.execution.programs import Program, program_for
 from jaxbandits.execution.progress import BlockProgress, Recipient
 
 _STATE_CHECKS = 8  # a check reads all of a policy's own buffers, so one per chunk would be quadratic
+_POLICY_FREE = rollout.draw, rollout.append, rollout.to_regrets
+_IN_PLACE = rollout.play, rollout.append, rollout.play_chunk  # they overwrite their first argument
+_SELDOM_RUN = rollout.start, rollout.finish
+
+Piece = Callable[..., PyTree]
 
 
-class Programs(NamedTuple):
-    start: Compiled
-    advance: Compiled
-    check: Compiled
+def _name(piece: Piece, fixed: dict[str, Hashable]) -> Hashable:
+    return piece, *fixed.items()
+
+
+def _play_chunk(
+    runs: Runs, call: rollout.Call, carry: Carry, rows: np.ndarray, page: int, device: Device
+) -> tuple[Carry, list[Measures]]:
+    """The rounds' measures come as pages, or as one array of them.
+
+    A CPU takes the pieces one by one, which lets policies share their compilation. An accelerator would wait
+    for so many calls, and takes the same pieces as one program.
+    """
+    if device.platform != "cpu":
+        carry, saved = call(rollout.play_chunk, carry, rows, page=page)
+        return carry, [saved.rounds]
+    pages = []
+    for row in rows:
+        if (stretch := Stretch(*row)).questions or stretch.rounds:
+            carry, saved = rollout.play_stretch(runs.run, call, carry, row, page)
+            pages.append(saved.rounds)
+    return carry, pages
 
 
 class Simulation:
@@ -37,27 +60,68 @@ class Simulation:
     def __init__(self, batch: Batch, shape: tuple[int, int]) -> None:
         self.batch, self.shape = batch, shape
         self.signature = batch.signature, shape
-        self.block_bytes = batch.run_bytes * math.prod(shape)
+        self.block_bytes = batch.run_bytes * math.prod(shape) + batch.shared_bytes
         self.compile_seconds = 0.0
+        self._programs: dict[Device, dict[Hashable, Program]] = {}
 
-    def programs(self, device: Any) -> Programs:
-        began, batch = time.perf_counter(), self.batch
+    def compile(self, device: Device) -> dict[Hashable, Program]:
+        """The programs that play a block, found by going through a stretch with shapes in place of arrays."""
+        if device in self._programs:
+            return self._programs[device]
+        began, batch, programs = time.perf_counter(), self.batch, {}
         runs = batch.runs(Block(range(1), range(1), self.shape))
-        with jax.enable_x64(batch.float64):
-            build = partial(program_for, device=device, code_hash=batch.code_hash, quick=True)
-            start = build(start_block, (runs, Static(batch.capacity)))
-            states = start.out_info
-            advance = build(
-                advance_block, (runs, states, batch.timetable[0]), quick=batch.is_small, donated=(1,)
+
+        def call(piece: Piece, *arguments: PyTree, **fixed: Hashable) -> PyTree:
+            program = programs[_name(piece, fixed)] = program_for(
+                partial(for_each_run, piece, **fixed),
+                (runs.without_policy() if piece in _POLICY_FREE else runs, *arguments),
+                device,
+                has_user_code=bool(batch.code_hash),
+                effort=Effort.LEAST if piece in _SELDOM_RUN else batch.effort,
+                donated=1 if piece in _IN_PLACE else None,
             )
-            programs = Programs(start, advance, build(check_block, (runs, states.state)))
+            return program.result_shapes
+
+        with jax.enable_x64(batch.float64):
+            carry, rows = (
+                call(rollout.start, capacity=batch.capacity, page=batch.timetable.page),
+                batch.timetable.chunks()[0],
+            )
+            rows = np.ones_like(rows[:1] if device.platform == "cpu" else rows)  # with a question and a refit
+            _play_chunk(runs, call, carry, rows, batch.timetable.page, device)
+            call(rollout.finish, carry.run_state.state)
         self.compile_seconds = max(self.compile_seconds, time.perf_counter() - began)
+        self._programs[device] = programs
         return programs
 
-    def _require(self, holds: np.ndarray, block: Block, fault: Callable[[Any], str]) -> None:
+    def working_bytes(self, device: Device) -> int:
+        """What the compiler says that a block needs."""
+        return max(program.working_bytes for program in self.compile(device).values())
+
+    def release(self) -> None:
+        """Let go of the programs, so that the cache's limit holds."""
+        self._programs.clear()
+
+    def _by_run(self, array: jax.Array) -> np.ndarray:
+        """With both axes [seeds, columns, …], whatever their lengths."""
+        return np.asarray(array).reshape(*self.shape, *array.shape[sum(size > 1 for size in self.shape) :])
+
+    def _by_round(self, pages: list[Measures], counts: np.ndarray, device: Device) -> dict[str, np.ndarray]:
+        """[seeds, columns, rounds, …]."""
+
+        def joined(*arrays: jax.Array) -> np.ndarray:
+            if device.platform != "cpu":
+                return self._by_run(*arrays)[:, :, slots_in_use(counts, self.batch.timetable.page)]
+            return np.concatenate(
+                [self._by_run(x)[:, :, :n] for x, n in zip(arrays, counts, strict=False)], 2
+            )
+
+        return jax.tree.map(joined, *pages)
+
+    def _require(self, holds: np.ndarray, block: Block, fault: Callable[[tuple[int, int]], str]) -> None:
         if not holds.all():
-            (seeds, lanes), (i, j) = block.members(), np.argwhere(~holds)[0]
-            point, user = divmod(lanes[j], self.batch.users)
+            (seeds, columns), (i, j) = block.members(), np.argwhere(~holds)[0]
+            point, user = divmod(columns[j], self.batch.users)
             raise SimulationError(
                 f"{self.batch.jobs[point].label}, user {user}, seed {seeds[i]}: {fault((i, j))}"
             )
@@ -70,9 +134,9 @@ class Simulation:
             lambda _: f"the {what} was not finite by round {played}, so the study stopped. {advice}",
         )
 
-    def _require_valid(self, states: RunState, block: Block) -> None:
-        if states.invalid_round is not None:
-            rounds = np.asarray(states.invalid_round)
+    def _require_valid(self, carry: Carry, block: Block) -> None:
+        if carry.run_state.invalid_round is not None:
+            rounds = self._by_run(carry.run_state.invalid_round)
             self._require(
                 rounds == 0,
                 block,
@@ -81,34 +145,45 @@ class Simulation:
                 ),
             )
 
-    def play(self, block: Block, device: Any, recipient: Recipient, executor: Executor) -> None:
+    def play(self, block: Block, device: Device, recipient: Recipient, executor: Executor) -> None:
         """If the executor is stopping, the block ends at a checkpoint."""
-        batch, timetable, (start, advance, check) = self.batch, self.batch.timetable, self.programs(device)
+        batch, programs, chunks = self.batch, self.compile(device), self.batch.timetable.chunks()
+        counts = np.asarray(Stretch(*np.moveaxis(chunks, -1, 0)).rounds)
+        bounds = np.append(0, counts.sum(1).cumsum())  # the rounds before each chunk
         rounds, levels = recorded_rounds(batch.horizon), batch.jobs[0].levels
         with jax.enable_x64(batch.float64):
             runs = jax.device_put(batch.runs(block), device)
-            states = start(runs, Static(batch.capacity))
-            progress = recipient.recall(block, lambda: on_host(states)) or BlockProgress()
+            leaves, without_policy = jax.tree.leaves(runs), jax.tree.leaves(runs.without_policy())
+
+            def call(piece: Piece, *arguments: PyTree, **fixed: Hashable) -> PyTree:
+                return programs[_name(piece, fixed)](
+                    without_policy if piece in _POLICY_FREE else leaves, *arguments
+                )
+
+            carry = call(rollout.start, capacity=batch.capacity, page=batch.timetable.page)
+            progress = recipient.recall(block, lambda: on_host(carry)) or BlockProgress()
             if progress.chunks:
-                states, progress.states = jax.device_put(restored(states, progress.states), device), ()
-            recipient.advance(block.runs * timetable.rounds_before[progress.chunks])
+                carry, progress.states = jax.device_put(restored(carry, progress.states), device), ()
+            recipient.advance(block.runs * bounds[progress.chunks])
             saved = time.monotonic()
-            for place in range(progress.chunks, len(timetable)):
-                began, (begin, end) = time.perf_counter(), timetable.rounds_before[place : place + 2]
-                states, measures = advance(runs, states, timetable[place])
-                progress.add(jax.device_get(measures), levels, begin, end, rounds)
-                self._require_valid(states, block)
+            for place in range(progress.chunks, len(chunks)):
+                began, (begin, end) = time.perf_counter(), bounds[place : place + 2]
+                carry, pages = _play_chunk(runs, call, carry, chunks[place], batch.timetable.page, device)
+                progress.add(self._by_round(pages, counts[place], device), levels, begin, end, rounds)
+                self._require_valid(carry, block)
                 for name, totals in progress.totals.items():
                     self._require_finite(np.isfinite(totals), block, name, end)
-                if (left := len(timetable) - 1 - place) % math.ceil(len(timetable) / _STATE_CHECKS) == 0:
-                    finite, progress.diagnostics = jax.device_get(check(runs, states.state))
+                if (left := len(chunks) - 1 - place) % math.ceil(len(chunks) / _STATE_CHECKS) == 0:
+                    finite, progress.diagnostics = jax.tree.map(
+                        self._by_run, call(rollout.finish, carry.run_state.state)
+                    )
                     self._require_finite(finite, block, "state", end)
                 # The shares of all workers add up to the time that passed.
                 progress.seconds += (time.perf_counter() - began) / max(executor.busy, 1)
                 recipient.advance(block.runs * (end - begin))
                 stopping = executor.stopping.is_set()
                 if left and (stopping or time.monotonic() - saved >= recipient.checkpoint_seconds):
-                    recipient.checkpoint(block, dataclasses.replace(progress, states=on_host(states)))
+                    recipient.checkpoint(block, dataclasses.replace(progress, states=on_host(carry)))
                     if stopping:
                         return
                     saved = time.monotonic()

@@ -28,7 +28,7 @@ from jaxbandits.execution.progress import BlockProgress
 from jaxbandits.io.writing import PARTIAL_SUFFIX, prepare_folder, write_atomically, write_json
 
 RESULTS_FORMAT = 2
-CHECKPOINT_FORMAT = 3  # those of format 2 belong to runs with earlier numbers, and bear other names
+CHECKPOINT_FORMAT = 4  # those of older formats belong to runs with earlier numbers, and bear other names
 SHAPES_FORMAT = 1
 CURVE_PREFIX = "curve:"
 TABLES = ("summary", "curves", "runs")
@@ -110,8 +110,8 @@ class Store:
         since = manifest.get("numbers_since")
         if is_older := bool(old and since and old.get("numbers_since") != since):
             self.notes.append(
-                "The folder's runs are from a version with other numbers, so they are played again: since "
-                f"{since} the fits differ, and your own code is known by what was really compiled."
+                "The folder's runs are from a version with other numbers, so they are played again: the "
+                f"random draws changed in {since}."
             )
         if not same_study(old, manifest):
             found = [path for name in _DERIVED if (path := self.folder / name).exists()]

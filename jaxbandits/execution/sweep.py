@@ -19,7 +19,6 @@ from jaxbandits.execution.blocks import Block, shrunk
 from jaxbandits.execution.executor import Executor, core_count
 from jaxbandits.execution.finished import FinishedRuns
 from jaxbandits.execution.manifest import manifest_of
-from jaxbandits.execution.programs import working_bytes
 from jaxbandits.execution.simulation import Simulation
 from jaxbandits.execution.store import Store
 from jaxbandits.execution.work import Work, digest_of
@@ -118,10 +117,12 @@ class Sweep:
         needed = {
             (work.simulation.signature, device): work.simulation for work, _, device in reversed(placed)
         }
-        tasks = [partial(simulation.programs, device) for (_, device), simulation in reversed(needed.items())]
+        tasks = [
+            partial(simulation.working_bytes, device) for (_, device), simulation in reversed(needed.items())
+        ]
         sizes = {
-            signature: working_bytes(programs.advance)
-            for (signature, _), programs in zip(reversed(needed), self.executor.compile(tasks), strict=True)
+            signature: size
+            for (signature, _), size in zip(reversed(needed), self.executor.compile(tasks), strict=True)
         }
         for place, work in enumerate(coming):
             simulation, batch = work.simulation, work.simulation.batch
@@ -150,7 +151,7 @@ class Sweep:
         # A few programs compile side by side, and then all their blocks are played on all devices.
         while left:
             count = _sharing(
-                left, min(max(2 * core_count(), len(self.executor.devices)), limits.PROGRAMS // 3)
+                left, min(max(2 * core_count(), len(self.executor.devices)), limits.PROGRAMS // 8)
             )
             coming, left = left[:count], left[count:]
             names = dict.fromkeys(work.simulation.batch.jobs[0].name for work in coming)
@@ -163,6 +164,8 @@ class Sweep:
                 )
             tasks = [(device, partial(play, work, block, device)) for work, block, device in placed]
             self.executor.play(tasks, max(work.simulation.block_bytes for work in coming))
+            for work in coming:
+                work.simulation.release()
             self.work, turn = self.work + coming, turn + len(placed)
 
         if self.found:

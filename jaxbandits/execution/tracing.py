@@ -1,27 +1,60 @@
 """One run of a study, observation by observation."""
 
 import dataclasses
-import uuid
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax import Array
 
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.pytree import Static
-from jaxbandits.core.records import NOTHING
+from jaxbandits.core.protocols import MeasuresError, inspected
+from jaxbandits.core.records import NOTHING, Setup
 from jaxbandits.core.settings import whole
-from jaxbandits.engine.recording import MEASURES, record_run
+from jaxbandits.engine.history import self_contained
+from jaxbandits.engine.rollout import Saved, rollout
+from jaxbandits.engine.step import Moment, Run
+from jaxbandits.engine.timetable import Timetable
 from jaxbandits.execution.batches import Batch
-from jaxbandits.execution.executor import Executor
+from jaxbandits.execution.blocks import Block
 from jaxbandits.execution.programs import program_for
 from jaxbandits.studies.planning import plan_named
 from jaxbandits.studies.study import Data
+
+MEASURES = ("reward", "estimation_error", "candidates", "solver_residual")
+
+
+def _log(moment: Moment) -> dict[str, Array]:
+    """A row of the trace. Every row has all the columns, with NOTHING or NaN where one does not apply."""
+    context, action, feedback = moment.context, moment.action, moment.feedback
+    seen: dict[str, Array | None] = {
+        **inspected(moment.policy, moment.state_before, context),
+        "reward": feedback.reward,
+    }
+    if (estimate := seen.get("estimate")) is not None and isinstance(moment.environment, MeasuresError):
+        seen["estimation_error"] = moment.environment.error(moment.truth, context, estimate)
+    arms = None if action.is_question else context.offer.arms
+    ids = jnp.where(action.mask, action.index if arms is None else arms[action.index], NOTHING)
+    slots = context.setup.set_size if isinstance(context.setup, Setup) else 1
+    return {
+        "shown": jnp.pad(ids, (0, slots - len(ids)), constant_values=NOTHING),
+        "chosen": jnp.where(feedback.chosen == NOTHING, NOTHING, ids[feedback.chosen]),
+        "visitor": jnp.asarray(NOTHING if context.offer.visit is None else context.offer.visit[0]),
+        **{name: jnp.asarray(jnp.nan if seen.get(name) is None else seen[name], float) for name in MEASURES},
+    }
+
+
+def _recorded(run: Run, *, questions: tuple[int, ...]) -> Saved:
+    """The policy keeps its own history here, so that it can report its distance from the exact fit."""
+    policy, log = self_contained(run.policy), (("log", _log),)
+    run = dataclasses.replace(run, policy=policy, metrics=log, question_metrics=log)
+    return rollout(run, Timetable(policy, np.array(questions)))[1]
 
 
 def trace(
@@ -63,22 +96,18 @@ def trace(
         raise InputError(
             f"The trace would have {count:,} rows; the limit is {limits.TRACE_ROWS:,}. Lower the horizon."
         )
-    batch, executor = Batch(jobs), Executor()
-    run = job.run(jax.tree.map(lambda leaf: leaf[0], batch.policies), seed, user)
-    inputs = dataclasses.replace(run, metrics=()), batch.timetable.stacked(), Static(count)
-
-    def play(device: Any) -> Any:
-        with jax.enable_x64(job.float64):
-            # The job's hash does not cover a user's `inspect`, so such a program serves once.
-            program = program_for(record_run, inputs, device, job.code_hash and uuid.uuid4().hex)
-            return jax.device_get(program(*inputs))
-
-    ((log, regrets),) = executor.play(
-        [(executor.device(0), partial(play, executor.device(0)))], batch.run_bytes
+    batch, device = Batch(jobs), jax.local_devices()[0]
+    run = dataclasses.replace(
+        batch.runs(Block(range(seed, seed + 1), range(user, user + 1), (1, 1))).run, metrics=()
     )
-    regrets = {name: values[batch.timetable.in_use()] for name, values in regrets.items()}
-
+    with jax.enable_x64(job.float64):
+        function = partial(_recorded, questions=tuple(job.questions.tolist()))
+        saved = jax.device_get(program_for(function, (run,), device, has_user_code=run.has_user_code)(run))
     plays = np.cumsum(job.questions + 1) - 1
+    order = np.argsort(np.append(plays, np.setdiff1d(np.arange(count), plays)))
+    logs = [part.pop("log") for part in saved if part]
+    log, regrets = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *logs), saved.rounds
+
     table = pd.DataFrame(
         {"round": np.repeat(np.arange(1, len(plays) + 1, dtype=np.int32), job.questions + 1)}
     )

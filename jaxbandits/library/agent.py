@@ -16,10 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxbandits._xla.compiling import options_for
-from jaxbandits._xla.lanes import is_wide
+from jaxbandits._xla import Effort, compiler_options
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError, SimulationError
+from jaxbandits.core.limits import is_wide
 from jaxbandits.core.protocols import Inspects, asks, diagnostics_of
 from jaxbandits.core.pytree import floats, in_precision, named_leaves, on_host, restored
 from jaxbandits.core.records import NOTHING, Action, Offer, Setup
@@ -34,7 +34,7 @@ from jaxbandits.io.files import check_size, read_bytes
 from jaxbandits.io.writing import prepare_folder, write_atomically
 from jaxbandits.library import steps
 from jaxbandits.library.making import make_policy
-from jaxbandits.library.steps import Turn
+from jaxbandits.library.steps import AgentTurn
 from jaxbandits.policies.registry import REWARD_POLICIES
 
 AGENT_FORMAT = 1
@@ -104,7 +104,7 @@ class Agent:
         self._pads = steps.reads_mask(self._turn(), self._state)
         compiling = partial(
             jax.jit,
-            compiler_options=options_for(jax.local_devices()[0].platform, quick=not is_wide(dimension)),
+            compiler_options=compiler_options(jax.local_devices()[0].platform, Effort(is_wide(dimension))),
         )
         self._select, self._ask = compiling(partial(steps.select)), compiling(partial(steps.ask))
         self._update = compiling(partial(steps.update), donate_argnums=1)
@@ -136,10 +136,10 @@ class Agent:
         key = stream_key(Stream.INIT, self._options["seed"])
         return jax.tree.map(jnp.copy, first_state(self._stepped, key, self._setup, self._counters.capacity))
 
-    def _turn(self, offer: Offer | None = None) -> Turn:
+    def _turn(self, offer: Offer | None = None) -> AgentTurn:
         counters, horizon = self._counters, self._options["horizon"]
         clock = [self._options["seed"], counters.rounds + 1, counters.steps, *filter(None, [horizon])]
-        return Turn(self._stepped, self._setup, offer or self._offer, np.array(clock, np.int32))
+        return AgentTurn(self._stepped, self._setup, offer or self._offer, np.array(clock, np.int32))
 
     def _set_spread(self, covariance: np.ndarray) -> None:
         deviations, axes = axes_of(covariance)

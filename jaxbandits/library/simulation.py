@@ -1,8 +1,6 @@
 """One run as a pure function."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,24 +10,24 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandits._xla.loops import Loop, plain_loop
+from jaxbandits._xla import Effort
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.protocols import Environment, diagnostics_of, kept_settings, refitting, user_count
+from jaxbandits.core.protocols import Environment, diagnostics_of, kept_settings, user_count
 from jaxbandits.core.pytree import in_precision, shapes_of
 from jaxbandits.core.records import Population
 from jaxbandits.core.settings import Point, whole
 from jaxbandits.core.validation import is_traced
 from jaxbandits.engine.conformance import check_fields, check_shapes
-from jaxbandits.engine.derivatives import differentiable
 from jaxbandits.engine.environment_checks import check_environment_shapes
 from jaxbandits.engine.history import StateAndHistory
 from jaxbandits.engine.metrics import METRICS, estimation_error, measurable
 from jaxbandits.engine.named import NamedPolicy
 from jaxbandits.engine.rollout import rollout
-from jaxbandits.engine.round import Run
+from jaxbandits.engine.step import Run
 from jaxbandits.engine.timetable import Timetable
 from jaxbandits.environments.users import Users
+from jaxbandits.execution.programs import program_for, remembered
 from jaxbandits.library.making import make_policy
 from jaxbandits.policies.registry import REWARD_POLICIES
 from jaxbandits.policies.schedules import questions_of
@@ -51,7 +49,7 @@ def _has_own_code(node: Any) -> bool:
     )
 
 
-def _play(run: Run, horizon: int, loop: Loop[Any] | None) -> Simulated:
+def _play(run: Run, horizon: int) -> Simulated:
     given, environment = run.policy, run.environment
     run = dataclasses.replace(run, policy=given.built if isinstance(given, NamedPolicy) else given)
     settings = kept_settings(environment)
@@ -61,28 +59,16 @@ def _play(run: Run, horizon: int, loop: Loop[Any] | None) -> Simulated:
     for name in refused.keys() & dict(run.metrics):
         raise InputError(f"{name} cannot be measured. {refused[name]}")
     run = dataclasses.replace(run, seed=run.seed + settings.get("first_seed", 0), metrics=metrics)
-    last, measures = rollout(run, Timetable(run.policy, questions), loop)
-    regret = measures.pop("regret")
-    if last.invalid_round is not None:
-        regret = jnp.where(
-            (last.invalid_round > 0) & (jnp.arange(horizon) + 1 >= last.invalid_round), jnp.nan, regret
-        )
-    has_history = isinstance(given, NamedPolicy) and refitting(run.policy)
-    state = StateAndHistory(last.state, last.history.rows) if has_history else last.state
-    return Simulated(regret, measures, state, diagnostics_of(run.policy, last.state))
-
-
-def _jitted(horizon: int, loop: Loop[Any] | None) -> Callable[[Run], Simulated]:
-    return jax.jit(
-        differentiable(
-            partial(_play, horizon=horizon, loop=loop), partial(_play, horizon=horizon, loop=plain_loop)
-        )
+    ((state, _, invalid_round), history, _), (measures, _) = rollout(
+        run, Timetable(run.policy, questions), reversible=True
     )
-
-
-@functools.lru_cache(limits.PROGRAMS // 3)
-def _kept(horizon: int, shapes: Hashable) -> Callable[[Run], Simulated]:
-    return _jitted(horizon, None)
+    regret = measures.pop("regret")
+    if invalid_round is not None:
+        regret = jnp.where((invalid_round > 0) & (jnp.arange(horizon) + 1 >= invalid_round), jnp.nan, regret)
+    regret = jnp.where((run.user >= 0) & (run.user < user_count(environment)), regret, jnp.nan)
+    has_history = isinstance(given, NamedPolicy) and history is not None
+    shown_state = StateAndHistory(state, history) if has_history else state
+    return Simulated(regret, measures, shown_state, diagnostics_of(run.policy, state))
 
 
 def simulate(
@@ -97,7 +83,7 @@ def simulate(
     """Play one run, with the draws and the questions that `run` has for the same study, user and seed.
 
     It is pure, so `jax.vmap` maps it over users, seeds and settings. `jax.grad` works for whatever is smooth,
-    such as the estimation error in λ, at the cost of a pass for each number. Regret moves only when a choice
+    such as the estimation error in λ, in reverse mode. Regret moves only when a choice
     does, so its plain gradient is zero: for that, use `Objective`.
 
     Code of your own is traced anew in each call. To compile it once, put the call under `jax.jit`.
@@ -139,8 +125,9 @@ def simulate(
         coordinates.append(jnp.asarray(value, jnp.int32))
     seed, user = coordinates
     run = in_precision(Run(policy, environment, seed, user, jnp.int32(horizon), asked, is_own))
-    # A user's functions may close over numbers that are being mapped, which the tuned loop cannot take.
-    played = (_jitted(horizon, plain_loop) if is_own else _kept(horizon, shapes_of(run)))(run)
-    return played._replace(
-        regret=jnp.where((user >= 0) & (user < user_count(environment)), played.regret, jnp.nan)
+    play = partial(_play, horizon=horizon)
+    if not is_own and jax.default_backend() == "cpu" and not any(map(is_traced, jax.tree.leaves(run))):
+        return program_for(play, (run,), jax.local_devices()[0], has_user_code=False, effort=Effort.SOME)(run)
+    return (jax.jit(play) if is_own else remembered((_play, horizon, shapes_of(run)), lambda: jax.jit(play)))(
+        run
     )

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla.lanes import laid_out_for
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import on_host, restored
 from jaxbandits.core.records import Action, Context, Feedback, Offer, Setup
@@ -17,7 +16,7 @@ from jaxbandits.engine.history import StateAndHistory
 from jaxbandits.numerics.sampling import uniform
 
 
-class Turn(NamedTuple):
+class AgentTurn(NamedTuple):
     """All that a step needs beside the state."""
 
     policy: Any
@@ -36,31 +35,28 @@ class Turn(NamedTuple):
         )
 
 
-def select(turn: Turn, state: Any) -> Action:
+def select(turn: AgentTurn, state: Any) -> Action:
     context = turn.context
-    with laid_out_for(turn.setup):
-        return turn.policy.select(turn.key(Stream.SELECT, context.round), state, context)
+    return turn.policy.select(turn.key(Stream.SELECT, context.round), state, context)
 
 
-def ask(turn: Turn, state: Any) -> Action:
+def ask(turn: AgentTurn, state: Any) -> Action:
     context = turn.context
-    with laid_out_for(turn.setup):
-        return turn.policy.ask(turn.key(Stream.ASK, context.step - (context.round - 1)), state, context)
+    return turn.policy.ask(turn.key(Stream.ASK, context.step - (context.round - 1)), state, context)
 
 
-def update(turn: Turn, state: Any, action: Action, answer: Array) -> Any:
+def update(turn: AgentTurn, state: Any, action: Action, answer: Array) -> Any:
     """`answer` is the slot, or `TIE`. The coin that then stands in `chosen` is the round's own."""
     context, is_tie = turn.context, answer == TIE
     coin = (uniform(turn.key(Stream.RESPOND, context.step)) < 0.5).astype(jnp.int32)
     feedback = Feedback(jnp.where(is_tie, coin, answer), tie=is_tie if turn.setup.has_ties else None)
-    with laid_out_for(turn.setup):
-        return turn.policy.update(state, context, action, feedback)
+    return turn.policy.update(state, context, action, feedback)
 
 
 TIE = -2
 
 
-def reads_mask(turn: Turn, state: Any) -> bool:
+def reads_mask(turn: AgentTurn, state: Any) -> bool:
     """A policy that never looks at the mask would play a padded slot."""
 
     def masked(mask: Array) -> Action:

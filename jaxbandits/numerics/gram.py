@@ -1,19 +1,20 @@
 """A Gram matrix M, held as its whitener: a W with WᵀW = M⁻¹.
 
-‖x‖_{M⁻¹} is then ‖Wx‖. Updating this root keeps widths accurate in float32 where
-updating M⁻¹ itself drifts. All factorisations are here, and none calls LAPACK, whose batched
-routines have been reported to deadlock in jax 0.10.2.
+‖x‖_{M⁻¹} is then ‖Wx‖. Updating this root keeps widths accurate in float32 where updating M⁻¹ itself
+drifts. All factorisations are here, and none calls LAPACK, whose batched routines have been reported to
+deadlock in jax 0.10.2.
 """
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla.forms import inner, positions, product, short_scan, total, widened
-from jaxbandits._xla.lanes import form, is_wide, over_lanes, stored
+from jaxbandits._xla import columns, inner, product
+from jaxbandits.core.limits import is_wide
 from jaxbandits.core.pytree import Scalar
-from jaxbandits.numerics.products import dot_rows, transform_rows
+from jaxbandits.numerics.indexing import take_clipped
 from jaxbandits.numerics.sampling import normal
 
 _PANEL = 32
@@ -29,9 +30,24 @@ def whitener_of(matrix: Array) -> Array:
 
     A pivot that rounding has erased is raised to the rounding level, so the result stays finite.
     """
-    diagonal = total(jnp.where(positions(matrix) == positions(matrix[0]), matrix, 0))
+    chex.assert_shape(matrix, (len(matrix), len(matrix)))
+    diagonal = jnp.diagonal(matrix)
     floor = jnp.where(diagonal > 0, len(matrix) * jnp.finfo(matrix.dtype).eps * diagonal, 1)
-    return (_by_panels if matrix.ndim == 2 and len(matrix) > 2 * _PANEL else _by_rows)(matrix, floor)
+    return (_by_panels if len(matrix) > 2 * _PANEL else _by_rows)(matrix, floor)
+
+
+def _by_rows(matrix: Array, floor: Array) -> Array:
+    """Gaussian elimination on [M | I], which leaves [Lᵀ | L⁻¹]."""
+    size, places = len(matrix), jnp.arange(len(matrix))
+
+    def eliminate(k: Array, rows: Array) -> Array:
+        row, least = take_clipped(rows, k), take_clipped(floor, k)
+        pivot = row * jax.lax.rsqrt(jnp.maximum(take_clipped(row, k), least))
+        below = jnp.where((take_clipped(row, k) > least) & (places > k), pivot[:size], 0)
+        return jnp.where(places[:, None] == k, pivot, rows - jnp.outer(below, pivot))
+
+    both = jnp.concatenate([matrix, jnp.eye(size, dtype=matrix.dtype)], axis=1)
+    return jax.lax.fori_loop(0, size, eliminate, both)[:, size:]
 
 
 def _by_panels(matrix: Array, floor: Array) -> Array:
@@ -41,73 +57,53 @@ def _by_panels(matrix: Array, floor: Array) -> Array:
 
     def eliminate(panel: Array, rows: Array) -> Array:
         start = panel * _PANEL
-        own, later = jax.lax.dynamic_slice_in_dim(rows, start, _PANEL), places >= start + _PANEL
+        current, later = jax.lax.dynamic_slice_in_dim(rows, start, _PANEL), places >= start + _PANEL
         inside, least = (places >= start) & ~later, jax.lax.dynamic_slice_in_dim(floor, start, _PANEL)
-        root = _by_rows(jax.lax.dynamic_slice_in_dim(own, start, _PANEL, 1), least)
-        pivots = root @ jnp.where(inside, places == start + jnp.arange(_PANEL)[:, None], own)
+        root = _by_rows(jax.lax.dynamic_slice_in_dim(current, start, _PANEL, 1), least)
+        pivots = root @ jnp.where(inside, places == start + jnp.arange(_PANEL)[:, None], current)
         resolved = jnp.diagonal(root) ** 2 * least < 0.99
         below = jnp.where(later & resolved[:, None], pivots, 0)
-        rest = jnp.where(inside & later[:, None], 0, rows) - product(stored(stored(below).T), pivots)
+        rest = jnp.where(inside & later[:, None], 0, rows) - below.T @ pivots
         return jax.lax.dynamic_update_slice_in_dim(rest, jnp.where(later, 0, pivots), start, 0)
 
     padded = jnp.pad(matrix, (0, spare))
     return jax.lax.fori_loop(0, len(padded) // _PANEL, eliminate, padded)[:size, :size]
 
 
-def _by_rows(matrix: Array, floor: Array) -> Array:
-    size, down = len(matrix), positions(matrix)
-
-    def eliminate(k: Array, rows: Array) -> Array:
-        resolved = rows[k, k] > floor[k]
-        pivot = stored(rows[k] / jnp.sqrt(jnp.maximum(rows[k, k], floor[k])))
-        below = stored(jnp.where(resolved & (positions(floor) > k), pivot[:size], 0))
-        return jnp.where(down == k, pivot, rows - below[:, None] * pivot)
-
-    identity = jnp.broadcast_to(down == positions(matrix[0]), matrix.shape).astype(matrix.dtype)
-    return jax.lax.fori_loop(0, size, eliminate, jnp.concatenate([matrix, identity], axis=1))[:, size:]
-
-
 def _add_row(whitener: Array, row: Array) -> Array:
     """The whitener of M + zzᵀ is (I + ffᵀ)^(−½)·W with f = Wz, which is Potter's square-root update."""
-    f = stored(inner(whitener.swapaxes(0, 1), row))
-    root = jnp.sqrt(1 + inner(f, f))
-    pull = stored(inner(whitener, f) * stored(1 / (root * (1 + root))))
-    return whitener - f[:, None] * pull
+    f = whitener @ row
+    root = jnp.sqrt(1 + f @ f)
+    return whitener - jnp.outer(f, inner(f, whitener) / (root * (1 + root)))
 
 
-@over_lanes
 def add_rows(whitener: Array, rows: Array) -> Array:
     """The whitener of M + Σ zzᵀ over rows[r, d]."""
-    start = widened(whitener, rows[0, 0], axes=2)
+    chex.assert_shape(rows, (None, len(whitener)))
     if len(rows) == 1:
-        return _add_row(start, rows[0])
-    return short_scan(lambda current, row: (_add_row(current, stored(row)), None), start, rows, len(rows))[0]
+        return _add_row(whitener, rows[0])
+    return jax.lax.scan(lambda current, row: (_add_row(current, row), None), whitener, rows)[0]
 
 
 def solve(whitener: Array, vector: Array) -> Array:
     """M⁻¹·vector."""
-    return dot_rows(whitener.swapaxes(0, 1), dot_rows(whitener, vector))
+    return inner(whitener @ vector, whitener)
 
 
 def inverse_of(whitener: Array) -> Array:
     """M⁻¹."""
-    return transform_rows(whitener.T, whitener.T)
+    return inner(whitener[:, :, None], whitener[:, None])
 
 
-def whitened(vectors: Array, whitener: Array) -> Array:
-    """vectors[n, d] as points [d, n] whose distances are in M⁻¹. So laid out, a row of W stays in cache."""
-    return product(whitener, vectors.T) if form.value == "matrix" else transform_rows(whitener, vectors)
-
-
-@over_lanes
-def lengths_of_points(points: Array) -> Array:
-    """points[d, n] -> [n]."""
-    return jnp.sqrt(inner(points, points))
+def squared_widths(vectors: Array, whitener: Array) -> Array:
+    """xᵀM⁻¹x for each row of vectors[n, d]. If a batch shares the vectors, this is one matrix product."""
+    points = product(whitener, columns(vectors))
+    return inner(points, points)
 
 
 def widths(vectors: Array, whitener: Array) -> Array:
     """‖x‖_{M⁻¹} for each row of vectors[n, d]."""
-    return lengths_of_points(whitened(vectors, whitener))
+    return jnp.sqrt(squared_widths(vectors, whitener))
 
 
 def lengths(vectors: Array) -> Array:
@@ -118,22 +114,22 @@ def lengths(vectors: Array) -> Array:
 
 def sample(key: Array, whitener: Array, count: int) -> Array:
     """Draws [count, d] from N(0, M⁻¹)."""
-    return transform_rows(normal(key, count, len(whitener)), whitener.T)
+    return normal(key, count, len(whitener)) @ whitener
 
 
 def quadratic_forms(vectors: Array, matrix: Array) -> Array:
     """vᵀAv for each row of vectors[n, d] and a symmetric A[d, d].
 
-    For thousands of vectors that a batch shares, this is one large matrix product.
+    With few features it is vec(A)·(v ⊗ v): one product with a small result, if a batch shares the v.
     """
     if is_wide(len(matrix)):
         return (vectors @ matrix * vectors).sum(1)
     i, j = np.triu_indices(len(matrix))
-    weights = matrix[i, j] * np.where(i == j, 1, 2).astype(matrix.dtype)
-    return jax.lax.dot_general(vectors.T[i] * vectors.T[j], weights, (((0,), (0,)), ((), ())))
+    return (matrix[i, j] * np.where(i == j, 1, 2).astype(matrix.dtype)) @ (vectors.T[i] * vectors.T[j])
 
 
 def forms_of_differences(vectors: Array, matrix: Array, forms: Array, anchor: Array) -> Array:
     """(v − a)ᵀA(v − a) for each row v, from their `quadratic_forms`; a is the row at `anchor`."""
-    pull = dot_rows(matrix, vectors[anchor])
-    return forms - 2 * dot_rows(vectors, pull) + vectors[anchor] @ pull
+    vector = take_clipped(vectors, anchor)
+    pull = matrix @ vector
+    return forms - 2 * (pull @ vectors.T) + vector @ pull

@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla.forms import positions
-from jaxbandits._xla.lanes import stored
 from jaxbandits.core.pytree import Scalar
 from jaxbandits.numerics.gram import whitener_of
 
@@ -34,11 +32,11 @@ class Iterate(NamedTuple):
 
 
 def with_ridge(data: Expansion, theta: Array, regularization: Scalar) -> Expansion:
-    pull, diagonal = regularization * theta, positions(data.hessian) == positions(theta)
+    pull = regularization * theta
     return Expansion(
-        data.loss + (pull * theta).sum(0) / 2,
+        data.loss + pull @ theta / 2,
         data.gradient + pull,
-        data.hessian + jnp.where(diagonal, regularization, 0),
+        data.hessian + regularization * jnp.eye(len(theta), dtype=theta.dtype),
     )
 
 
@@ -48,7 +46,7 @@ def minimize(
     """Minimise loss(θ) + regularization·‖θ‖²/2 in `steps`, and up to `further` more until it has converged.
 
     A trial that raises the loss uses up a step and shortens the next, so the result is never worse than
-    the start. `regularization` is a number, or one for each feature. Inside a kernel, each lane stops alone.
+    the start. `regularization` is a number, or one for each feature.
     """
     rounding = 8 * jnp.finfo(start.dtype).eps
 
@@ -57,17 +55,16 @@ def minimize(
 
     def attempt(carry: tuple[Array, Iterate, Array]) -> tuple[Array, Iterate, Array]:
         count, best, length = carry
-        theta = stored(best.theta + length * best.step)
+        theta = best.theta + length * best.step
         trial = with_ridge(loss(theta), theta, regularization)
         whitener = whitener_of(trial.hessian)
-        pull = (whitener * trial.gradient).sum(1)
-        step, decrement = -(whitener * pull[:, None]).sum(0), jnp.sqrt((pull * pull).sum(0))
+        pull = whitener @ trial.gradient
+        step, decrement = -pull @ whitener, jnp.sqrt(pull @ pull)
 
-        rise, end_slope = trial.loss - best.loss, (trial.gradient * best.step).sum(0)
+        rise, end_slope = trial.loss - best.loss, trial.gradient @ best.step
         # Near the optimum the rise is mostly rounding, and the slope is the better witness.
         is_flat = (end_slope <= best.decrement**2 / 2) & (best.decrement < 0.1)
         accept = (count == 0) | (rise <= rounding * jnp.abs(best.loss)) | is_flat | (end_slope <= 0)
-        accept = stored(accept & goes_on(count, best))
         # After an overshoot, go to where the tangents at the two ends cross.
         crossing = (end_slope * length - rise) / (end_slope + best.decrement**2)
         shorter = jnp.clip(jnp.nan_to_num(crossing), 1e-3 * length, length / 2)
@@ -76,6 +73,6 @@ def minimize(
         )
         return count + 1, best, jnp.where(accept, 1, shorter)
 
-    zero = jnp.zeros_like(start[0])
+    zero = jnp.zeros((), start.dtype)
     first = Iterate(start, zero, jnp.zeros((len(start), *start.shape), start.dtype), 0 * start, zero)
-    return jax.lax.while_loop(lambda c: goes_on(*c[:2]).any(), attempt, (jnp.int32(0), first, zero))[1]
+    return jax.lax.while_loop(lambda c: goes_on(*c[:2]), attempt, (jnp.int32(0), first, zero))[1]

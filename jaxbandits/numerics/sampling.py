@@ -1,24 +1,66 @@
-"""Random choices: distinct indices, one element of a mask, and a maximum with fair ties."""
+"""Random numbers and random choices: distinct indices, one element of a mask, a maximum with fair ties.
+
+The engine draws a Philox key for each decision, many at a time. Within a round that key is expanded as in
+SplitMix, by hashing a counter, which XLA fuses with the code that uses the numbers. Each call of `jax.random`
+would be a loop of its own, to compile and to run.
+"""
+
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxbandits._xla.forms import maximum, positions, short_scan
-from jaxbandits._xla.lanes import over_lanes, stored
-from jaxbandits.core.pytree import Static
+from jaxbandits.core.streams import key_from
 
 TIE_ULPS = 16
 """Scores this close to the best are ties: unit vectors differ in length by a rounding error."""
 
+_GOLDEN, _MIXERS = 0x9E3779B9, (0x85EBCA6B, 0xC2B2AE35)
+
+
+def _mix(x: Array) -> Array:
+    """MurmurHash3's finaliser."""
+    x = (x ^ (x >> 16)) * np.uint32(_MIXERS[0])
+    x = (x ^ (x >> 13)) * np.uint32(_MIXERS[1])
+    return x ^ (x >> 16)
+
+
+def bits(key: Array, *shape: int) -> Array:
+    """Random words of 32 bits."""
+    words = jax.random.key_data(key)
+    counters = np.arange(1, math.prod(shape) + 1, dtype=np.uint32) * np.uint32(_GOLDEN)
+    return _mix(_mix(words[-1] + counters.reshape(shape)) ^ words[0])
+
+
+def split(key: Array, count: int = 2) -> Array:
+    """Independent keys [count]."""
+    return key_from(bits(key, count, 2))
+
+
+def _open_unit(key: Array, *shape: int) -> Array:
+    """Uniform between 0 and 1, never either. It is float32, so that both precisions see the same numbers."""
+    return ((bits(key, *shape) >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+
 
 def uniform(key: Array, *shape: int) -> Array:
-    """Like `normal`, it draws in float32, so that both precisions see the same numbers."""
-    return jax.random.uniform(key, shape, jnp.float32).astype(float)
+    return _open_unit(key, *shape).astype(float)
 
 
 def normal(key: Array, *shape: int) -> Array:
-    return jax.random.normal(key, shape, jnp.float32).astype(float)
+    return (math.sqrt(2) * jax.lax.erf_inv(2 * _open_unit(key, *shape) - 1)).astype(float)
+
+
+def gumbel(key: Array, *shape: int) -> Array:
+    return -jnp.log(-jnp.log(uniform(key, *shape)))
+
+
+def categorical(key: Array, logits: Array) -> Array:
+    """A position with the chances softmax(logits[n]); −1 if a logit is NaN."""
+    sums = jnp.cumsum(jnp.exp(logits - logits.max()))
+    return jnp.where(jnp.isnan(sums[-1]), -1, (sums[:-1] <= uniform(key) * sums[-1]).sum(dtype=jnp.int32))
 
 
 def sample_distinct(key: Array, population: int, count: int) -> Array:
@@ -27,102 +69,78 @@ def sample_distinct(key: Array, population: int, count: int) -> Array:
         return jnp.arange(count, dtype=jnp.int32)
     if count * count > 256 * population:
         return jax.random.permutation(key, jnp.arange(population, dtype=jnp.int32))[:count]
-
-    return distinct_from(stored(jax.random.bits(key, (count,), jnp.uint32)), population)
-
-
-def distinct_from(bits: Array, population: int | Array) -> Array:
-    """As `sample_distinct`, from a random word for each index. The population may be traced."""
-    tops = population - len(bits) + jnp.arange(len(bits), dtype=jnp.int32)
-    # The remainder is uniform to within population/2³², at a third of the cost of randint.
-    return _floyd((bits % (tops + 1).astype(jnp.uint32)).astype(jnp.int32), tops)
+    return distinct_from(bits(key, count), population)
 
 
-@over_lanes
-def _floyd(draws: Array, tops: Array) -> Array:
-    """Floyd's algorithm: its cost is count², whatever the population."""
+def distinct_from(words: Array, population: int | Array) -> Array:
+    """Floyd's algorithm, with one random word for each index. Its cost is count², whatever the population."""
+    slots = jnp.arange(len(words), dtype=jnp.int32)
+    tops = population - len(words) + slots
+    # The remainder is uniform to within population/2³².
+    draws = jax.lax.rem(words, (tops + 1).astype(jnp.uint32)).astype(jnp.int32)
 
-    def place(i: Array, taken: Array) -> Array:
-        draw = stored(draws[i])
-        return taken.at[i].set(jnp.where(maximum(taken == draw), tops[i], draw))
+    def settle(slot: Array, draws: Array) -> Array:
+        """Later draws that repeat this one move to their own top, which no earlier draw can have reached."""
+        return jnp.where((slots > slot) & (draws == draws[slot]), tops, draws)
 
-    return jax.lax.fori_loop(0, len(draws), place, jnp.full_like(draws, -1))
-
-
-_MULTIPLIERS = (0x9E3779B9, 0x85EBCA6B, 0xC2B2AE35)
-
-
-def _scramble(index: Array, salt: Array) -> Array:
-    # MurmurHash3's finaliser is a bijection, so the highest priority also tells whose it is.
-    first, second, third = map(jnp.uint32, _MULTIPLIERS)
-    x = salt + index.astype(jnp.uint32) * first
-    x = (x ^ (x >> 16)) * second
-    x = (x ^ (x >> 13)) * third
-    return x ^ (x >> 16)
+    return jax.lax.fori_loop(0, len(words) - 1, settle, draws)
 
 
-def _unscramble(priority: Array, salt: Array) -> Array:
-    first, second, third = (jnp.uint32(pow(multiplier, -1, 2**32)) for multiplier in _MULTIPLIERS)
-    x = (priority ^ (priority >> 16)) * third
-    x = (x ^ (x >> 13) ^ (x >> 26)) * second
-    return ((x ^ (x >> 16)) - salt) * first
+_RANKS, _LEAST_RANK = np.uint32(2**30 - 1), np.uint32(2**29)
 
 
-def salt_of(key: Array) -> Array:
-    return jax.random.bits(key, dtype=jnp.uint32)
+def _shuffle(x: Array, first: int, second: int) -> Array:
+    """A bijection on 30 bits. The multipliers' inverses, in the other order, undo it."""
+    for multiplier in (first, second):
+        x = (x ^ (x >> 15)) * np.uint32(multiplier) & _RANKS
+    return x ^ (x >> 15)
 
 
-def priorities(key: Array, count: int) -> Array:
-    """The random ranking [count] by which `pick` and `pick_best` decide: the highest wins."""
-    return _scramble(jnp.arange(count), salt_of(key))
+class RandomOrder(NamedTuple):
+    """A random order of n positions, which breaks ties: the highest priority goes first.
 
+    A priority is a float whose bits encode its position. So one maximum finds the winner, where `argmax`
+    takes a CPU several times as long.
+    """
 
-def _priority(items: Array, salt: Array) -> Array:
-    return _scramble(positions(items), salt)
+    priorities: Array  # [n]
+    salt: Array
 
+    @classmethod
+    def of(cls, key: Array, count: int) -> "RandomOrder":
+        salt, steps = bits(key), np.arange(count, dtype=np.uint32) * np.uint32(_GOLDEN)
+        return cls((_shuffle(salt + steps & _RANKS, *_MIXERS) + _LEAST_RANK).view(jnp.float32), salt)
 
-def _highest_priority(mask: Array, priority: Array, salt: Array) -> Array:
-    index = _unscramble(maximum(stored(jnp.where(mask, priority, 0))), salt)
-    return jnp.where(index < len(mask), index.astype(jnp.int32), -1)
+    def _position(self, priority: Array) -> Array:
+        golden, first, second = (pow(odd, -1, 2**32) for odd in (_GOLDEN, *_MIXERS))
+        rank = priority.view(jnp.uint32) - _LEAST_RANK
+        position = (_shuffle(rank, second, first) - self.salt) * np.uint32(golden) & _RANKS
+        return jnp.where(rank <= _RANKS, position.astype(jnp.int32), -1)
 
+    def first(self, mask: Array) -> Array:
+        """The first position where mask[n] is True; −1 if there is none."""
+        return self._position(jnp.where(mask, self.priorities, 0).max())
 
-@over_lanes
-def _pick(mask: Array, salt: Array) -> Array:
-    return _highest_priority(mask, _priority(mask, salt), salt)
+    def best(self, scores: Array, tie_ulps: int = TIE_ULPS) -> Array:
+        """The first of the largest scores[n]; −1 if one is NaN, or if none is above −∞."""
+        best, limits = scores.max(), jnp.finfo(scores.dtype)
+        least = jnp.maximum(best - tie_ulps * limits.eps * jnp.minimum(jnp.abs(best), limits.max), limits.min)
+        tied = jnp.where(scores >= least, self.priorities, 0)
+        return self._position(jnp.where(jnp.isnan(scores), jnp.inf, tied).max())
 
+    def largest(self, scores: Array, count: int, tie_ulps: int = TIE_ULPS) -> Array:
+        """The positions [count] of the largest scores above −∞, from the top down, padded with −1."""
 
-def _best(scores: Array, priority: Array, salt: Array, tie_ulps: int) -> Array:
-    best = stored(maximum(scores))
-    limits = jnp.finfo(scores.dtype)
-    tied = scores >= best - tie_ulps * limits.eps * jnp.minimum(jnp.abs(best), limits.max)
-    return jnp.where(best > -jnp.inf, _highest_priority(tied, priority, salt), -1)
+        def take(left: Array, _: None) -> tuple[Array, Array]:
+            position = self.best(left, tie_ulps)
+            return jnp.where(jnp.arange(len(left)) == position, -jnp.inf, left), position
 
-
-@over_lanes
-def _pick_best(scores: Array, salt: Array) -> Array:
-    return _best(scores, _priority(scores, salt), salt, TIE_ULPS)
-
-
-@over_lanes
-def _pick_best_of(scores: Array, mask: Array, salt: Array) -> Array:
-    return _best(jnp.where(mask, scores, -jnp.inf), _priority(scores, salt), salt, TIE_ULPS)
-
-
-def largest(scores: Array, salt: Array, count: int, tie_ulps: int = TIE_ULPS) -> Array:
-    """For use inside a kernel: positions [count] of the largest scores above −∞, padded with −1."""
-    priority = stored(_priority(scores, salt))
-
-    def take(left: Array, _: None) -> tuple[Array, Array]:
-        position = stored(_best(left, priority, salt, tie_ulps))
-        return jnp.where(positions(left) == position, -jnp.inf, left), position
-
-    shape = jnp.broadcast_shapes(scores.shape, salt.shape)
-    return short_scan(take, jnp.broadcast_to(scores, shape), None, count)[1]
+        return jax.lax.scan(take, jax.lax.stop_gradient(scores), length=count)[1]
 
 
 def pick(key: Array, mask: Array) -> Array:
     """A uniformly random position where mask[n] is True; −1 if there is none."""
-    return _pick(mask, salt_of(key))
+    return RandomOrder.of(key, len(mask)).first(mask)
 
 
 def pick_best(key: Array, scores: Array, mask: Array | None = None) -> Array:
@@ -130,9 +148,10 @@ def pick_best(key: Array, scores: Array, mask: Array | None = None) -> Array:
 
     It is −1, which stops a study, if a score is NaN or none is above −∞.
     """
-    values, salt = jnp.asarray(scores), salt_of(key)
+    values = jnp.asarray(scores)
     values = values if jnp.issubdtype(values.dtype, jnp.floating) else values.astype(float)
-    return _pick_best(values, salt) if mask is None else _pick_best_of(values, jnp.asarray(mask), salt)
+    values = values if mask is None else jnp.where(jnp.asarray(mask), values, -jnp.inf)
+    return RandomOrder.of(key, len(values)).best(values)
 
 
 def pick_best_other(key: Array, scores: Array, taken: Array, mask: Array | None = None) -> Array:
@@ -143,28 +162,13 @@ def pick_best_other(key: Array, scores: Array, taken: Array, mask: Array | None 
     return pick_best(key, scores, mask & (others | (mask.sum() == 1)))
 
 
+def pick_largest(key: Array, scores: Array, count: int) -> Array:
+    """The positions [count] of the largest of scores[n], from the top down, ties at random."""
+    return RandomOrder.of(key, len(scores)).largest(scores, count)
+
+
 def pick_distinct(key: Array, size: int, count: int, mask: Array | None) -> Array:
     """Up to `count` of the positions where mask[size] is True, at random, padded with −1."""
     if mask is None:
         return sample_distinct(key, size, count)
     return pick_largest(key, jnp.where(mask, 0.0, -jnp.inf), count)
-
-
-def pick_largest(key: Array, scores: Array, count: int) -> Array:
-    """The positions [count] of the largest of scores[n], from the top down, ties at random."""
-    return _pick_largest(scores, salt_of(key), Static(count))
-
-
-@over_lanes
-def _pick_largest(scores: Array, salt: Array, count: Static) -> Array:
-    return largest(scores, salt, count.value)
-
-
-def gumbel(key: Array, *shape: int) -> Array:
-    return jax.random.gumbel(key, shape, jnp.float32).astype(float)
-
-
-def draw(key: Array, logits: Array) -> Array:
-    """A position with the chances softmax(logits[n])."""
-    sums = jnp.cumsum(jnp.exp(logits - logits.max()))
-    return jnp.where(jnp.isnan(sums[-1]), -1, (sums[:-1] <= uniform(key) * sums[-1]).sum(dtype=jnp.int32))

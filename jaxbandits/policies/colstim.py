@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,10 +9,9 @@ from jaxbandits.core.pytree import Scalar, pytree
 from jaxbandits.core.records import Action, Belief, Context
 from jaxbandits.core.settings import NOT_NEGATIVE, Setting, built_on, word_or
 from jaxbandits.numerics import gram
-from jaxbandits.numerics.sampling import gumbel, pick_best, uniform
+from jaxbandits.numerics.sampling import gumbel, pick_best, split, uniform
 from jaxbandits.policies.estimation import MaximumLikelihood, duel_fit
 from jaxbandits.policies.learner import Learner, points_and_utilities
-from jaxbandits.preferences.pairs import distances_from
 
 
 @pytree
@@ -24,15 +22,17 @@ class Colstim:
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
         points, utilities = points_and_utilities(belief, context)
-        noise_key, coin_key, first_key, second_key = jax.random.split(key, 4)
+        noise_key, coin_key, first_key, second_key = split(key, 4)
         dimension, usable = context.setup.dimension, context.offer.usable
         horizon = context.known_horizon("colstim")
         chance = dimension * jnp.log(dimension * horizon) / jnp.sqrt(context.round.astype(float))
         bound = jnp.sqrt(dimension * jnp.log(horizon)) if self.noise_bound is None else self.noise_bound
         noise = jnp.clip(gumbel(noise_key, len(utilities)), -bound, bound)
         noise = jnp.where(uniform(coin_key) < chance, noise, noise[0])
-        first = pick_best(first_key, utilities + noise * gram.lengths_of_points(points), usable)
-        second = pick_best(second_key, utilities + belief.radius * distances_from(points, first), usable)
+        first = pick_best(
+            first_key, utilities + noise * gram.widths(context.offer.features, belief.whitener), usable
+        )
+        second = pick_best(second_key, utilities + belief.radius * points.distances(first), usable)
         return Action.showing([first, second], "pair")
 
 

@@ -1,41 +1,153 @@
 """ConDuel: Algorithm 1 of Yang et al., *Conversational Dueling Bandits in Generalized Linear Models*.
 
-M = (λ/κ)·I                                                  line 1     `duel_fit`
+M = (λ/κ)·I                                                   line 1     `MaximumLikelihood.init`
 for each round t:
-    ⌊b(t)⌋ − ⌊b(t−1)⌋ times, duel two spanner key-terms      3 to 11    `SpannerKeyTerms`
-    θ̂ maximises the likelihood of all duels, with ridge λ    15         `duel_fit`
-    C = {a: (x_a − x_b)·θ̂ + α‖x_a − x_b‖_{M⁻¹} ≥ 0, all b}   16         `candidates`
-    duel two arms of C that lie far apart in M⁻¹             17         `RandomAndFarthest`
-    M gains zzᵀ for each duel's difference z                 8, 19      `duel_fit`
+    ⌊b(t)⌋ − ⌊b(t−1)⌋ times, duel two spanner key-terms       3 to 11    `SpannerKeyTerms`
+    fit θ̂ to all duels, with ridge λ                          15         `MaximumLikelihood`
+    C = {a: (x_a − x_b)·θ̂ + α‖x_a − x_b‖_{M⁻¹} ≥ 0, all b}    16         `Candidates`
+    duel two arms of C that lie far apart in M⁻¹              17         `RandomAndFarthest`
+    M gains zzᵀ for each duel's difference z                  8, 19      `MaximumLikelihood.update`
+
+By default θ̂ takes one online Newton step for each duel, and maximises the likelihood after rounds 1, 2, 4, …
+With `refit_every=1` it does so before every decision, as the paper has it.
 """
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.core.pytree import pytree
+from jaxbandits._xla import for_any_run, maximum
+from jaxbandits.core.pytree import Scalar, pytree
 from jaxbandits.core.records import Action, Belief, Context
 from jaxbandits.core.settings import built_on, choice
-from jaxbandits.numerics.sampling import pick
+from jaxbandits.numerics.indexing import take_clipped
+from jaxbandits.numerics.sampling import RandomOrder, split
 from jaxbandits.policies import selectors
 from jaxbandits.policies.estimation import MaximumLikelihood, duel_fit
-from jaxbandits.policies.learner import ArmRule, KeyTermSelector, Learner, points_and_utilities
+from jaxbandits.policies.learner import ArmRule, KeyTermSelector, Learner
 from jaxbandits.policies.softened import SoftRandomAndFarthest
-from jaxbandits.preferences.pairs import farthest_from, farthest_pair, undominated
+from jaxbandits.preferences.pairs import Points
+
+PartnerScores = Callable[[Array, Array], Array]
+"""(an arm, its distances [pool]) -> how well each arm suits it as its opponent [pool]."""
 
 
-def candidates(belief: Belief, context: Context) -> tuple[Array, Array]:
-    """The pool as points [d, pool] whose distances are in M⁻¹, and the mask [pool] of C_t."""
-    points, utilities = points_and_utilities(belief, context)
-    kept, usable = undominated(points, utilities, belief.radius), context.offer.usable
-    return points, kept if usable is None else kept & usable
+class Candidates(NamedTuple):
+    """Line 16: the arms that no other beats, where b beats a if (x_b − x_a)·θ̂ > α‖x_a − x_b‖_{M⁻¹}.
+
+    A CPU tests only the arms that matter, in a loop of unknown length. An accelerator would wait for the host
+    in each pass of that loop, so it tests all pairs at once. Both find the same arms.
+    """
+
+    points: Points
+    utilities: Array  # [pool], x·θ̂
+    radius: Scalar  # α
+    usable: Array  # [pool]
+
+    @classmethod
+    def of(cls, belief: Belief, context: Context) -> "Candidates":
+        pool, belief = jax.lax.stop_gradient((context.offer.features, belief))  # a choice has no derivative
+        return cls(Points.of(pool, belief.whitener), belief.theta @ pool.T, belief.radius, context.offer.mask)
+
+    def meet(self, arm: Array, distances: Array) -> tuple[Array, Array]:
+        """The mask [pool] of the arms that `arm` does not beat, and whether it is a candidate itself."""
+        leads, widths = take_clipped(self.utilities, arm) - self.utilities, self.radius * distances
+        return leads <= widths, maximum(-leads - widths) <= 0
+
+    def mask(self) -> Array:
+        """[pool]. It is empty if a utility is NaN, so that no choice is made from the rest."""
+        passes = self.points.for_each(lambda arm, distances: self.meet(arm, distances)[1])
+        return self.usable & passes & ~jnp.isnan(self.utilities).any()
+
+    def draw_pair(self, order: RandomOrder, partner_scores: PartnerScores) -> Array:
+        """The first candidate in a random order, and the candidate that suits it best."""
+
+        def from_mask() -> Array:
+            first = order.first(mask := self.mask())
+            scores = partner_scores(first, self.points.distances(first))
+            return jnp.stack([first, order.best(jnp.where(mask, scores, -jnp.inf))])
+
+        return jax.lax.platform_dependent(
+            cpu=partial(self._try_in_turn, order, partner_scores), default=from_mask
+        )
+
+    def _try_in_turn(self, order: RandomOrder, partner_scores: PartnerScores) -> Array:
+        """Only the two arms that are played need be shown to be candidates. One that fails is struck out."""
+
+        def test(search: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+            arm, scores, pair, found = search  # all tie for first place; then the partners' scores count
+            distances = self.points.distances(arm)
+            unbeaten, passes = self.meet(arm, distances)
+            struck, is_first = jnp.where(passes, -1, arm), (passes & (found == 0)).astype(scores.dtype)
+            is_left = unbeaten & (self.points.positions != struck)
+            scores = jnp.where(is_left, scores + is_first * partner_scores(arm, distances), -jnp.inf)
+            return (
+                order.best(scores),
+                scores,
+                jnp.where(jnp.arange(2) == found, arm, pair),
+                found + (passes | (arm < 0)),
+            )
+
+        # The best arm beats most of those that can be beaten, so it is met first.
+        leader = order.best(self.utilities)
+        scores = jnp.where(self.usable & (leader >= 0), jnp.zeros_like(self.utilities), -jnp.inf)
+        start = leader, scores, jnp.zeros(2, jnp.int32), jnp.int32(-1)
+        return jax.lax.while_loop(lambda search: for_any_run(search[3] < 2), test, start)[2]
+
+    def best_pair(self, order: RandomOrder, pair_scores: PartnerScores) -> Array:
+        """The two candidates of the largest score, which must be symmetric."""
+
+        def from_mask() -> tuple[Array, Array]:
+            mask = self.mask()
+            return mask, self.points.for_each(lambda *arm: jnp.where(mask, pair_scores(*arm), -jnp.inf).max())
+
+        mask, bests = jax.lax.platform_dependent(
+            cpu=partial(self._eliminate, order, pair_scores), default=from_mask
+        )
+        first = order.best(jnp.where(mask, bests, -jnp.inf))
+        scores = pair_scores(first, self.points.distances(first))
+        return jnp.stack([first, order.best(jnp.where(mask, scores, -jnp.inf))])
+
+    def _eliminate(self, order: RandomOrder, pair_scores: PartnerScores) -> tuple[Array, Array]:
+        """The candidates' mask, and each arm's best score with one of them.
+
+        By the triangle inequality, an arm that beats b beats all that b does. So from the best arm down, each
+        that is still unbeaten is a candidate, and no other need be tried as an opponent.
+        """
+
+        def admit(search: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+            arm, waiting, kept, bests = search  # `waiting` has the utilities of the arms that are left to try
+            distances = self.points.distances(arm)
+            kept &= self.meet(arm, distances)[0]
+            waiting = jnp.where(kept & (self.points.positions != arm), waiting, -jnp.inf)
+            return (
+                order.best(waiting, tie_ulps=0),
+                waiting,
+                kept,
+                jnp.maximum(bests, pair_scores(arm, distances)),
+            )
+
+        waiting = jnp.where(self.usable, self.utilities, -jnp.inf)
+        start = (
+            order.best(waiting, tie_ulps=0),
+            waiting,
+            jnp.asarray(self.usable),
+            jnp.full_like(waiting, -jnp.inf),
+        )
+        return jax.lax.while_loop(lambda search: search[0] >= 0, admit, start)[2:]
 
 
 class _AmongCandidates:
     def candidate_count(self, belief: Belief, context: Context) -> Array:
-        return candidates(belief, context)[1].sum()
+        return Candidates.of(belief, context).mask().sum()
+
+
+def _by_distance(arm: Array, distances: Array) -> Array:
+    return distances
 
 
 @pytree
@@ -43,9 +155,8 @@ class RandomAndFarthest(_AmongCandidates):
     """One candidate at random, and the candidate farthest from it."""
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        points, kept = candidates(belief, context)
-        first_key, second_key = jax.random.split(key)
-        return Action.showing(farthest_from(second_key, points, kept, pick(first_key, kept)), "pair")
+        order = RandomOrder.of(key, len(context.offer.features))
+        return Action.showing(Candidates.of(belief, context).draw_pair(order, _by_distance), "pair")
 
     def softened(self, temperature: float) -> SoftRandomAndFarthest:
         return SoftRandomAndFarthest(temperature)
@@ -56,7 +167,8 @@ class FarthestPair(_AmongCandidates):
     """The two candidates farthest apart."""
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        return Action.showing(farthest_pair(key, *candidates(belief, context)), "pair")
+        order = RandomOrder.of(key, len(context.offer.features))
+        return Action.showing(Candidates.of(belief, context).best_pair(order, _by_distance), "pair")
 
 
 @pytree
@@ -64,8 +176,10 @@ class RandomPair(_AmongCandidates):
     """Two independent draws from the candidates."""
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        _, kept = candidates(belief, context)
-        return Action.showing(jnp.stack([pick(draw, kept) for draw in jax.random.split(key)]), "pair")
+        first, second = (RandomOrder.of(part, len(context.offer.features)) for part in split(key))
+        return Action.showing(
+            Candidates.of(belief, context).draw_pair(first, lambda *_: second.priorities), "pair"
+        )
 
 
 ARM_PAIRS: dict[str, ArmRule] = {

@@ -7,17 +7,14 @@ al., *Comparison-based Conversational Recommender System with Relative Bandit Fe
 import dataclasses
 from typing import Annotated
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla.lanes import is_wide
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Action, Context, Feedback, Setup
 from jaxbandits.core.settings import FRACTION, NOT_NEGATIVE, Setting, built_on
 from jaxbandits.numerics import gram
-from jaxbandits.numerics.products import dot_rows, transform_rows
-from jaxbandits.numerics.sampling import pick_best
+from jaxbandits.numerics.sampling import pick_best, split
 from jaxbandits.policies.learner import Learner
 from jaxbandits.policies.linucb import Ridge, click_on_best
 from jaxbandits.policies.settings import Exploration, Regularization
@@ -40,7 +37,7 @@ class TwoLevelBelief:
     @property
     def prior_whitener(self) -> Array:
         """The P with ‖Px‖² = xᵀM⁻¹N⁻¹M⁻¹x."""
-        return transform_rows(self.key_term_whitener, gram.inverse_of(self.arm_whitener))
+        return self.key_term_whitener @ gram.inverse_of(self.arm_whitener)
 
 
 @pytree
@@ -91,7 +88,7 @@ class TwoLevelUpperBound:
     def __call__(self, key: Array, belief: TwoLevelBelief, context: Context) -> Action:
         pool = context.offer.features
         bounds = (
-            dot_rows(pool, belief.theta)
+            belief.theta @ pool.T
             + belief.arm_radius * gram.widths(pool, belief.arm_whitener)
             + belief.key_term_radius * gram.widths(pool, belief.prior_whitener)
         )
@@ -110,13 +107,11 @@ class MostCredit:
     def __call__(self, key: Array, belief: TwoLevelBelief, context: Context) -> Array:
         key_terms, pool = context.setup.catalogue.key_terms, context.offer.features
         cost = gram.inverse_of(belief.key_term_whitener)
-        reach = transform_rows(cost, gram.inverse_of(belief.arm_whitener))  # N⁻¹M⁻¹
+        reach = cost @ gram.inverse_of(belief.arm_whitener)  # N⁻¹M⁻¹
         pool = pool if context.offer.usable is None else pool * context.offer.mask[:, None]
-        # XᵀX; a small matrix product is slower than the sum.
-        moments = pool.T @ pool if is_wide(pool.shape[1]) else (pool[:, :, None] * pool[:, None]).sum(0)
-        gain = transform_rows(transform_rows(reach, moments), reach)
+        gain = reach @ (pool.T @ pool) @ reach.T
         gains, costs = gram.quadratic_forms(key_terms, gain), gram.quadratic_forms(key_terms, cost)
-        first_key, second_key = jax.random.split(key)
+        first_key, second_key = split(key)
         first = pick_best(first_key, gains / (1 + costs))
         if self.alone:
             return first[None]

@@ -3,15 +3,13 @@
 import dataclasses
 from typing import Annotated
 
-import jax
 from jax import Array
 
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Action, Belief, Context
 from jaxbandits.core.settings import Setting, built_on, yes_or_no
 from jaxbandits.numerics import gram
-from jaxbandits.numerics.products import dot_rows
-from jaxbandits.numerics.sampling import pick_best, pick_best_other
+from jaxbandits.numerics.sampling import pick_best, pick_best_other, split
 from jaxbandits.policies.estimation import MaximumLikelihood, duel_posterior
 from jaxbandits.policies.learner import Learner
 from jaxbandits.policies.settings import Exploration
@@ -24,9 +22,9 @@ class DoubleThompson:
     self_duels: bool = static()
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        noise_key, first_key, second_key = jax.random.split(key, 3)
+        noise_key, first_key, second_key = split(key, 3)
         thetas = belief.theta + belief.radius * gram.sample(noise_key, belief.posterior_whitener, 2)
-        ours, theirs = (dot_rows(context.offer.features, theta) for theta in thetas)
+        ours, theirs = thetas @ context.offer.features.T
         first = pick_best(first_key, ours, usable := context.offer.usable)
         second = (
             pick_best(second_key, theirs, usable)

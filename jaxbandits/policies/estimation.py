@@ -8,16 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla.forms import inner, maximum
-from jaxbandits._xla.lanes import is_wide, over_lanes, stored
 from jaxbandits.core.errors import InputError
+from jaxbandits.core.limits import is_wide
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Action, Belief, Context, Feedback, Setup
 from jaxbandits.core.settings import POSITIVE, Setting
 from jaxbandits.core.validation import is_traced
 from jaxbandits.numerics import gram
 from jaxbandits.numerics.newton import CONVERGED
-from jaxbandits.numerics.products import dot_rows
 from jaxbandits.policies.settings import Exploration, NewtonSteps, RefitEvery, Regularization
 from jaxbandits.preferences.history import Shown, fit_history, readable
 from jaxbandits.preferences.likelihoods import ChoiceLikelihood, DuelLikelihood, Likelihood
@@ -100,7 +98,7 @@ class MaximumLikelihood:
         return {"unconverged_fits": state.unconverged_fits}
 
     def observation(self, state: object, context: Context, action: Action, feedback: Feedback) -> Any:
-        if is_wide(context.setup.dimension) and context.offer.arms is not None:
+        if is_wide(context.setup.dimension) and context.setup.ids_suffice:
             return Shown.of(context, action, feedback)
         return self.likelihood.encode(context.shown(action), action.mask, feedback)
 
@@ -152,17 +150,16 @@ class AroundFit:
         return self.fit.diagnostics(state.fit)
 
 
-@over_lanes
 def _online_step(
     likelihood: Likelihood, theta: Array, whitener: Array, observation: Any
 ) -> tuple[Array, Array]:
     """A Newton step for one more observation, with the older ones as their quadratic at θ̂."""
-    _, residuals, curvature = stored(likelihood.terms(theta, observation))
-    whitener, design = stored(gram.add_rows(whitener, curvature)), likelihood.design(observation)
-    step = stored(gram.solve(whitener, stored(inner(design, residuals))))
+    _, residuals, curvature = likelihood.terms(theta, observation)
+    whitener, design = gram.add_rows(whitener, curvature), likelihood.design(observation)
+    step = gram.solve(whitener, residuals @ design)
     # A surprise has almost no curvature, so under a small ridge its full step would throw θ̂ far away.
-    reach = maximum(jnp.abs(dot_rows(design, step)))
-    return theta - step * stored(_LONGEST_STEP / jnp.maximum(reach, _LONGEST_STEP)), whitener
+    reach = jnp.abs(design @ step).max()
+    return theta - step * (_LONGEST_STEP / jnp.maximum(reach, _LONGEST_STEP)), whitener
 
 
 def _vector(values: Any) -> Any:

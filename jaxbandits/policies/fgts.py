@@ -14,8 +14,7 @@ from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Action, Context, Feedback, Setup
 from jaxbandits.core.settings import POSITIVE, Setting, whole
 from jaxbandits.numerics.newton import Expansion
-from jaxbandits.numerics.products import dot_rows
-from jaxbandits.numerics.sampling import normal, pick_best
+from jaxbandits.numerics.sampling import normal, pick_best, split
 from jaxbandits.policies.learner import Learner
 from jaxbandits.policies.settings import Exploration, RefitEvery, Regularization
 from jaxbandits.preferences.history import expand_history
@@ -42,7 +41,7 @@ class FeelGoodState:
 
 class Row(NamedTuple):
     duel: Duel
-    pool: Array  # [pool] ids, or [pool, d] where there is no catalogue
+    pool: Array  # [pool] ids, or [pool, d] where those do not suffice
     played: Array  # [2] positions
     is_play: Array
 
@@ -62,7 +61,7 @@ class Potential:
 
 
 def _linearized(theta: Array, loss: Expansion) -> tuple[Array, Array]:
-    return loss.hessian, loss.gradient - dot_rows(loss.hessian, theta)
+    return loss.hessian, loss.gradient - loss.hessian @ theta
 
 
 @pytree
@@ -90,7 +89,8 @@ class FeelGoodPosterior:
 
     def observation(self, state: object, context: Context, action: Action, feedback: Feedback) -> Row:
         played = jnp.zeros(2, jnp.int32) if action.is_question else action.index.astype(jnp.int32)
-        pool = context.offer.features if context.offer.arms is None else context.offer.arms
+        ids = context.offer.arms if context.setup.ids_suffice else None
+        pool = context.offer.features if ids is None else ids
         duel = _DUELS.encode(context.shown(action), action.mask, feedback)
         return Row(duel, pool, played, jnp.array(not action.is_question))
 
@@ -131,16 +131,16 @@ class LangevinPair:
     steps: int = static()
 
     def __call__(self, key: Array, belief: Potential, context: Context) -> Action:
-        noise_key, *tie_keys = jax.random.split(key, 3)
+        noise_key, *tie_keys = split(key, 3)
 
         def step(thetas: Array, noise: Array) -> tuple[Array, None]:
-            gradients = jax.vmap(dot_rows)(belief.curvature, thetas) + belief.offset
+            gradients = jnp.matvec(belief.curvature, thetas) + belief.offset
             return thetas - belief.step_size * gradients + jnp.sqrt(2 * belief.step_size) * noise, None
 
         noises = normal(noise_key, self.steps, *belief.positions.shape)
         thetas, _ = jax.lax.scan(step, belief.positions, noises)
         offer = context.offer
-        pair = [pick_best(tie_keys[j], dot_rows(offer.features, thetas[j]), offer.usable) for j in range(2)]
+        pair = [pick_best(tie_keys[j], thetas[j] @ offer.features.T, offer.usable) for j in range(2)]
         return Action.showing(pair, "pair", note=thetas)
 
 

@@ -1,18 +1,16 @@
 """A policy made of three parts, so that a baseline or an ablation is one line."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, cast, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.protocols import MeasuresFit, Refits, Seen, Softens, State, diagnostics_of, refitting
+from jaxbandits.core.protocols import HasEstimator, Seen, Softens, State
 from jaxbandits.core.pytree import pytree
 from jaxbandits.core.records import Action, Belief, Context, Feedback, Setup
-from jaxbandits.numerics.gram import whitened
-from jaxbandits.numerics.products import dot_rows
 from jaxbandits.policies.selectors import RandomKeyTerms, SpannerKeyTerms
+from jaxbandits.preferences.pairs import Points
 
 
 class Estimator(Protocol[State]):
@@ -38,10 +36,10 @@ ArmRule = Callable[[Array, Any, Context], Action]
 KeyTermSelector = Callable[[Array, Any, Context], Array]
 
 
-def points_and_utilities(belief: Belief, context: Context) -> tuple[Array, Array]:
-    """The pool as points [d, pool] whose distances are in M⁻¹, and its estimated utilities [pool]."""
+def points_and_utilities(belief: Belief, context: Context) -> tuple[Points, Array]:
+    """The pool as points whose distances are in M⁻¹, and its estimated utilities [pool]."""
     pool = context.offer.features
-    return whitened(pool, belief.whitener), dot_rows(pool, belief.theta)
+    return Points.of(pool, belief.whitener), belief.theta @ pool.T
 
 
 class Stateless:
@@ -55,7 +53,9 @@ class Stateless:
 
 
 @pytree
-class Learner:
+class Learner(HasEstimator):
+    """An estimator learns from the answers, and a rule and a selector act on its belief."""
+
     estimator: Estimator
     arm_rule: ArmRule
     key_term_selector: KeyTermSelector | None = None
@@ -83,22 +83,6 @@ class Learner:
     def update(self, state: Any, context: Context, action: Action, feedback: Feedback) -> Any:
         return self.estimator.update(state, context, action, feedback)
 
-    @property
-    def refit_every(self) -> int | str | None:
-        return self.estimator.refit_every if refitting(self.estimator) else None
-
-    def observation(self, state: Any, context: Context, action: Action, feedback: Feedback) -> Any:
-        return cast(Refits[Any], self.estimator).observation(state, context, action, feedback)
-
-    def refit(self, state: Any, history: Any, count: Array, setup: Setup) -> Any:
-        return cast(Refits[Any], self.estimator).refit(state, history, count, setup)
-
-    def residual(self, state: Any, history: Any, count: Array, setup: Setup) -> Array:
-        fit = self.estimator
-        return (
-            fit.residual(state, history, count, setup) if isinstance(fit, MeasuresFit) else jnp.array(jnp.nan)
-        )
-
     def softened(self, temperature: float) -> "SoftLearner":
         """For the score-function gradient: every choice that the policy's numbers move must be a draw."""
         selector = self.key_term_selector
@@ -112,9 +96,6 @@ class Learner:
                 "conduel-random or logucb. Use the estimator 'smoothed'."
             )
         return SoftLearner(self.estimator, self.arm_rule.softened(temperature), selector)
-
-    def diagnostics(self, state: Any) -> dict[str, Array]:
-        return diagnostics_of(self.estimator, state)
 
     def inspect(self, state: Any, context: Context) -> dict[str, Array]:
         belief = self.estimator.belief(state, context)

@@ -4,7 +4,6 @@ Abbasi-Yadkori et al., *Improved Algorithms for Linear Stochastic Bandits*; Agra
 Sampling for Contextual Bandits with Linear Payoffs*.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,8 +11,7 @@ from jaxbandits.core.pytree import Scalar, pytree
 from jaxbandits.core.records import Action, Belief, Context, Feedback, Setup
 from jaxbandits.core.settings import built_on
 from jaxbandits.numerics import gram
-from jaxbandits.numerics.products import dot_rows
-from jaxbandits.numerics.sampling import pick_best
+from jaxbandits.numerics.sampling import pick_best, split
 from jaxbandits.policies.estimation import MaximumLikelihood, duel_fit
 from jaxbandits.policies.learner import Learner
 from jaxbandits.policies.settings import Exploration, Regularization
@@ -21,7 +19,7 @@ from jaxbandits.policies.softened import SoftUpperBound
 
 
 def upper_bounds(vectors: Array, belief: Belief) -> Array:
-    return dot_rows(vectors, belief.theta) + belief.radius * gram.widths(vectors, belief.whitener)
+    return belief.theta @ vectors.T + belief.radius * gram.widths(vectors, belief.whitener)
 
 
 def click_on_best(key: Array, scores: Array, context: Context) -> Action:
@@ -80,9 +78,9 @@ class Thompson:
     """The best arm of a draw from N(θ̂, α²M⁻¹)."""
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        noise_key, tie_key = jax.random.split(key)
+        noise_key, tie_key = split(key)
         theta = belief.theta + belief.radius * gram.sample(noise_key, belief.whitener, 1)[0]
-        return click_on_best(tie_key, dot_rows(context.offer.features, theta), context)
+        return click_on_best(tie_key, theta @ context.offer.features.T, context)
 
 
 def least_squares(*, exploration: Exploration = 1.0, regularization: Regularization = 1.0) -> LeastSquares:

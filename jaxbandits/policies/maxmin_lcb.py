@@ -4,13 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.core.pytree import pytree
+from jaxbandits.core.pytree import Scalar, pytree
 from jaxbandits.core.records import Action, Belief, Context
 from jaxbandits.core.settings import built_on
-from jaxbandits.numerics.sampling import pick_best
+from jaxbandits.numerics.sampling import pick_best, split
 from jaxbandits.policies.estimation import MaximumLikelihood, duel_fit
 from jaxbandits.policies.learner import Learner, points_and_utilities
-from jaxbandits.preferences.pairs import distances_from, least_chances
 
 
 @pytree
@@ -19,14 +18,19 @@ class MaxMinLowerBound:
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
         points, utilities = points_and_utilities(belief, context)
-        first_key, second_key = jax.random.split(key)
-        kept = least_chances(points, utilities, belief.radius, jnp.ones(len(utilities), bool)) >= 0.5
-        kept &= context.offer.mask
-        leader = pick_best(first_key, least_chances(points, utilities, -belief.radius, kept), kept)
-        bounds = jax.nn.sigmoid(utilities[leader] - utilities) - belief.radius * distances_from(
-            points, leader
-        )
-        return Action.showing([leader, pick_best(second_key, -bounds, kept)], "pair")
+        first_key, second_key = split(key)
+
+        def bounds(arm: Array, distances: Array, radius: Scalar) -> Array:
+            """Upper bounds on the chance that `arm` beats each other one; lower ones for a radius below 0."""
+            return jax.nn.sigmoid(utilities[arm] - utilities) + radius * distances
+
+        def worst_case(mask: Array, radius: Scalar) -> Array:
+            return -points.for_each(lambda a, far: jnp.where(mask, -bounds(a, far, radius), -jnp.inf).max())
+
+        kept = context.offer.mask & (worst_case(context.offer.mask, belief.radius) >= 0.5)
+        leader = pick_best(first_key, worst_case(kept, -belief.radius), kept)
+        follower = pick_best(second_key, -bounds(leader, points.distances(leader), -belief.radius), kept)
+        return Action.showing([leader, follower], "pair")
 
 
 @built_on(duel_fit, exploration=0.3)

@@ -21,7 +21,7 @@ from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import Scalar, pytree, record, static
 from jaxbandits.core.records import Action, Context, Feedback, Setup
 from jaxbandits.core.settings import POSITIVE, Setting, whole
-from jaxbandits.numerics.sampling import normal, pick_best
+from jaxbandits.numerics.sampling import bits, normal, pick_best, split
 from jaxbandits.policies.settings import Exploration, Regularization
 
 _ADAM = optax.scale_by_adam(eps=1e-4)  # a smaller ε would blow a gradient that is only rounding up to a step
@@ -75,7 +75,7 @@ def _widths(seen: Pass, diagonal: Weights, anchor: Array) -> Array:
 
 
 class Duels(NamedTuple):
-    arms: Array  # [rows, 2] ids, or [rows, 2, d] features where there is no catalogue
+    arms: Array  # [rows, 2] ids, or [rows, 2, d] features where those do not suffice
     first_wins: Array  # [rows]; ½ for a tie
 
 
@@ -101,15 +101,15 @@ class NeuralUcb:
         units, rows = self.hidden_units, min(capacity, self.remembered_duels)
         first, second = (
             jnp.pad(normal(own, inputs, units), ((0, 1), (0, 0)))
-            for own, inputs in zip(jax.random.split(key), (setup.dimension, units), strict=True)
+            for own, inputs in zip(split(key), (setup.dimension, units), strict=True)
         )
         start = Weights(first, second, jnp.zeros((units, 1)))
         diagonal = jax.tree.map(lambda layer: jnp.full_like(layer, self.regularization), start)
-        arms = jnp.zeros((rows, 2), jnp.int32) if setup.has_ids else jnp.zeros((rows, 2, setup.dimension))
+        arms = jnp.zeros((rows, 2), jnp.int32) if setup.ids_suffice else jnp.zeros((rows, 2, setup.dimension))
         return NeuralState(start, start, diagonal, _ADAM.init(start), Duels(arms, jnp.zeros(rows)))
 
     def select(self, key: Array, state: NeuralState, context: Context) -> Action:
-        seen, (first_key, second_key) = network(state.weights, context.offer.features), jax.random.split(key)
+        seen, (first_key, second_key) = network(state.weights, context.offer.features), split(key)
         first = pick_best(first_key, seen.utilities, context.offer.usable)
         bounds = seen.utilities + self.exploration * _widths(seen, state.diagonal, first)
         return Action.showing([first, pick_best(second_key, bounds, context.offer.usable)], "pair")
@@ -126,12 +126,12 @@ class NeuralUcb:
         diagonal = jax.tree.map(jnp.add, state.diagonal, Weights(*gains))
         won = (feedback.chosen == 0).astype(shown.dtype)
         duel = Duels(
-            ids[action.index].astype(jnp.int32) if context.setup.has_ids and ids is not None else shown,
+            ids[action.index].astype(jnp.int32) if context.setup.ids_suffice and ids is not None else shown,
             won if feedback.tie is None else jnp.where(feedback.tie, 0.5, won),
         )
         duels = record(state.duels, context.step % self.remembered_duels, duel)
         count = jnp.minimum(context.step + 1, self.remembered_duels)
-        words = jax.random.bits(context.key, (self.training_steps, self.batch_size), jnp.uint32)
+        words = bits(context.key, self.training_steps, self.batch_size)
         return self._trained(
             state._replace(diagonal=diagonal, duels=duels), context.setup, count, words % jnp.uint32(count)
         )
@@ -141,7 +141,7 @@ class NeuralUcb:
 
         def mean_loss(weights: Weights, rows: Array) -> Array:
             arms = state.duels.arms[rows]
-            features = (setup.catalogue.arms[arms] if setup.has_ids else arms).reshape(2 * len(rows), -1)
+            features = (setup.catalogue.arms[arms] if setup.ids_suffice else arms).reshape(2 * len(rows), -1)
             utilities = network(weights, features).utilities.reshape(-1, 2)
             leads = utilities[:, 0] - utilities[:, 1]
             losses = optax.sigmoid_binary_cross_entropy(leads, state.duels.first_wins[rows])

@@ -1,16 +1,14 @@
 """Key-term selectors: (key, belief, context) -> the indices [set_size] of the key-terms to show."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Belief, Context
-from jaxbandits.numerics.gram import forms_of_differences, inverse_of, quadratic_forms, whitened
-from jaxbandits.numerics.products import dot_rows
-from jaxbandits.numerics.sampling import pick_best, pick_largest, sample_distinct
-from jaxbandits.preferences.pairs import farthest_pair
+from jaxbandits.numerics.gram import forms_of_differences, inverse_of, quadratic_forms
+from jaxbandits.numerics.sampling import RandomOrder, pick_best, pick_largest, sample_distinct, split
+from jaxbandits.preferences.pairs import Points
 
 
 def question_size(context: Context, available: int, source: str = "the problem") -> int:
@@ -53,7 +51,7 @@ class RandomAndFarthestKeyTerm:
     def __call__(self, key: Array, belief: Belief, context: Context) -> Array:
         key_terms = context.setup.catalogue.key_terms
         question_size(context, len(key_terms))
-        first_key, second_key = jax.random.split(key)
+        first_key, second_key = split(key)
         first = sample_distinct(first_key, len(key_terms), 1)[0]
         # Centring changes no distance, and keeps the expanded square from cancelling.
         centered = key_terms - key_terms.mean(0)
@@ -69,7 +67,8 @@ class FarthestKeyTerms:
     def __call__(self, key: Array, belief: Belief, context: Context) -> Array:
         key_terms = context.setup.catalogue.key_terms
         question_size(context, len(key_terms))
-        return farthest_pair(key, whitened(key_terms, belief.whitener), jnp.ones(len(key_terms), bool))
+        points, everyone = Points.of(key_terms, belief.whitener), jnp.ones(len(key_terms), bool)
+        return points.farthest_pair(RandomOrder.of(key, len(key_terms)), points.reaches(everyone))
 
 
 @pytree
@@ -79,5 +78,5 @@ class OptimisticKeyTerms:
     def __call__(self, key: Array, belief: Belief, context: Context) -> Array:
         key_terms = context.setup.catalogue.key_terms
         variances = quadratic_forms(key_terms, inverse_of(belief.whitener))
-        bounds = dot_rows(key_terms, belief.theta) + belief.radius * jnp.sqrt(jnp.maximum(variances, 0))
+        bounds = belief.theta @ key_terms.T + belief.radius * jnp.sqrt(jnp.maximum(variances, 0))
         return pick_largest(key, bounds, question_size(context, len(key_terms)))

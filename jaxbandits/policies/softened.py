@@ -9,11 +9,23 @@ from jax import Array
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Action, Belief, Context
 from jaxbandits.numerics import gram
-from jaxbandits.numerics.products import dot_rows
-from jaxbandits.numerics.sampling import draw
-from jaxbandits.preferences.pairs import worst_rivals
+from jaxbandits.numerics.sampling import categorical, split
+from jaxbandits.preferences.pairs import Points
 
 _TINY = 1e-6  # keeps a width or an α of zero from dividing
+
+
+def _worst_rivals(belief: Belief, context: Context) -> Array:
+    """For each arm a, the b ≠ a [pool] of least u_a − u_b + α‖x_a − x_b‖_{M⁻¹}."""
+    points, utilities = (
+        Points.of(context.offer.features, belief.whitener),
+        context.offer.features @ belief.theta,
+    )
+
+    def worst(arm: Array, distances: Array) -> Array:
+        return jnp.where(points.positions == arm, jnp.inf, belief.radius * distances - utilities).argmin()
+
+    return points.for_each(worst)
 
 
 @pytree
@@ -37,14 +49,11 @@ class SoftRandomAndFarthest:
         return first, lambda anchor: first + gram.lengths(points - points[anchor]) / unit
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        pool = context.offer.features
-        rivals = worst_rivals(
-            gram.whitened(pool, belief.whitener), dot_rows(pool, belief.theta), belief.radius
-        )
+        rivals = _worst_rivals(belief, context)
         logits, given = self._logits(belief, context, rivals)
-        first_key, second_key = jax.random.split(key)
-        first = draw(first_key, logits)
-        return Action.showing([first, draw(second_key, given(first))], "pair", note=rivals)
+        first_key, second_key = split(key)
+        first = categorical(first_key, logits)
+        return Action.showing([first, categorical(second_key, given(first))], "pair", note=rivals)
 
     def log_chances(self, belief: Belief, context: Context, action: Action) -> Array:
         # A minimum's derivative is that of its least term, so the rivals stay those of the draw.
@@ -64,7 +73,7 @@ class SoftUpperBound:
         return jnp.where(context.offer.mask, bounds / self.temperature, -jnp.inf)
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        return Action.showing([draw(key, self._logits(belief, context))], "click")
+        return Action.showing([categorical(key, self._logits(belief, context))], "click")
 
     def log_chances(self, belief: Belief, context: Context, action: Action) -> Array:
         return jax.nn.log_softmax(self._logits(belief, context))[None]

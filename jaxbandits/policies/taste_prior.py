@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla.forms import inner, maximum, total
-from jaxbandits._xla.lanes import is_wide, over_lanes, stored
+from jaxbandits._xla import inner, maximum, product
+from jaxbandits.core.limits import is_wide
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Catalogue, Setup
 from jaxbandits.core.settings import Setting, real, yes_or_no
-from jaxbandits.numerics.products import transform_rows
+from jaxbandits.numerics.gram import inverse_of
 from jaxbandits.policies.estimation import FitState, MaximumLikelihood
 
 TINY = 1e-20
@@ -71,19 +71,15 @@ def find_clusters(catalogue: Catalogue, resemblance: Scalar) -> Clusters:
     return Clusters(centres, jnp.log(weights + TINY) - (centres**2).sum(1) / 2, share)
 
 
-@over_lanes
 def _moments(theta: Array, whitener: Array, clusters: Clusters, ridge: Array) -> tuple[Array, Array]:
     """The mixture's mean and covariance."""
-    covariance, tilts = stored(
-        (inner(whitener[:, :, None], whitener[:, None]), clusters.centres * jnp.sqrt(ridge))
-    )
-    shifts = stored(transform_rows(tilts, covariance))
-    logits = stored(clusters.log_weights + inner(tilts.swapaxes(0, 1), (theta + shifts / 2).swapaxes(0, 1)))
-    odds = stored(jnp.exp(logits - stored(maximum(logits))))
-    weights = stored(odds / stored(total(odds)))
-    shift = stored(inner(weights[:, None], shifts))
-    apart = stored((shifts - shift) * jnp.sqrt(weights + TINY)[:, None])
-    return theta + shift, covariance + inner(apart[:, :, None], apart[:, None])
+    covariance, tilts = inverse_of(whitener), clusters.centres.T * jnp.sqrt(ridge)  # [d, k]
+    shifts = product(covariance, tilts)
+    logits = clusters.log_weights + inner(tilts, theta[:, None] + shifts / 2)
+    odds = jnp.exp(logits - maximum(logits))
+    shift = shifts @ (weights := odds / odds.sum())
+    spread = ((shifts - shift[:, None]) * (weights * jnp.sqrt(ridge))) @ clusters.centres
+    return theta + shift, covariance + spread @ covariance
 
 
 @pytree
@@ -120,8 +116,8 @@ class TastePrior:
     ) -> PriorState:
         if self.learn_scale:  # MacKay's step: the directions that are well measured, over ‖θ‖²
             mean, factors = state.posterior()
-            doubt = jnp.trace(factors[0]) if len(factors) == 1 else (factors[0] ** 2).sum()
-            measured = jnp.maximum(len(mean) - state.precision * doubt, 0)
+            variance = jnp.trace(factors[0]) if len(factors) == 1 else (factors[0] ** 2).sum()
+            measured = jnp.maximum(len(mean) - state.precision * variance, 0)
             learnt = (measured + _SCALE_EVIDENCE) / (mean @ mean + _SCALE_EVIDENCE / fit.regularization)
             state = dataclasses.replace(state, precision=jnp.minimum(learnt, fit.regularization))
         return dataclasses.replace(

@@ -3,14 +3,13 @@
 import math
 from typing import Annotated
 
-import jax
 from jax import Array
 
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Action, Belief, Context
 from jaxbandits.core.settings import Setting, built_on, whole, word_or
 from jaxbandits.numerics import gram
-from jaxbandits.numerics.products import transform_rows
+from jaxbandits.numerics.sampling import split
 from jaxbandits.policies.conmnl import offer_best
 from jaxbandits.policies.estimation import MaximumLikelihood, choice_fit
 from jaxbandits.policies.learner import Learner
@@ -30,10 +29,10 @@ class ThompsonAssortment:
     draws: int | str = static()
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        noise_key, tie_key = jax.random.split(key)
+        noise_key, tie_key = split(key)
         draws = published_draws(context.setup.set_size) if isinstance(self.draws, str) else self.draws
         thetas = belief.theta + belief.radius * gram.sample(noise_key, belief.whitener, draws)
-        return offer_best(tie_key, transform_rows(context.offer.features, thetas).max(1), context)
+        return offer_best(tie_key, (thetas @ context.offer.features.T).max(0), context)
 
 
 @built_on(choice_fit, exploration=0.5)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla.loops import one_run_at_a_time
+from jaxbandits._xla import one_run_at_a_time
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Action, Context, Feedback, Population

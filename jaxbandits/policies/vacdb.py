@@ -13,20 +13,13 @@ from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Action, Belief, Context, Feedback, Setup
 from jaxbandits.core.settings import Setting, built_on, choice, whole
 from jaxbandits.numerics import gram
-from jaxbandits.numerics.gram import whitened
-from jaxbandits.numerics.products import dot_rows
-from jaxbandits.numerics.sampling import draw, pick, pick_best
+from jaxbandits.numerics.sampling import RandomOrder, categorical, pick, split
+from jaxbandits.policies.conduel import Candidates
 from jaxbandits.policies.estimation import FitState, MaximumLikelihood, duel_fit
-from jaxbandits.policies.learner import Learner, points_and_utilities
+from jaxbandits.policies.learner import Learner
 from jaxbandits.policies.settings import Exploration, NewtonSteps, RefitEvery, Regularization
 from jaxbandits.preferences.likelihoods import Duel, DuelLikelihood, Terms
-from jaxbandits.preferences.pairs import (
-    farthest_from,
-    most_promising_pair,
-    partners_beyond,
-    squared_distances_from,
-    squared_reaches,
-)
+from jaxbandits.preferences.pairs import Points
 
 _DUELS = DuelLikelihood()
 
@@ -113,19 +106,32 @@ class LayeredFit:
         return jax.vmap(refit, (0, 0, 1))(state, self._resolutions, history[1])
 
 
-def _widest(key: Array, points: Array, reaches: Array, resolution: Array) -> Array:
-    first_key, second_key = jax.random.split(key)
-    return farthest_from(second_key, points, reaches >= 0, pick_best(first_key, reaches))
+def _widest(key: Array, points: Points, reaches: Array, resolution: Array) -> Array:
+    return points.farthest_pair(RandomOrder.of(key, len(reaches)), reaches)
 
 
-def _any_wide(key: Array, points: Array, reaches: Array, resolution: Array) -> Array:
+def _any_wide(key: Array, points: Points, reaches: Array, resolution: Array) -> Array:
     """Each surviving pair that is wider than the resolution is equally likely."""
-    kept, (first_key, second_key) = reaches >= 0, jax.random.split(key)
+    kept, (first_key, second_key) = reaches >= 0, split(key)
+    partners = points.for_each(
+        lambda _, distances: jnp.where(kept & (distances > resolution), 1.0, 0.0).sum()
+    )
     # The widest pair always counts, so that rounding cannot leave none.
-    counts = jnp.maximum(kept * partners_beyond(points, kept, resolution), reaches == reaches.max())
-    first = draw(first_key, jnp.log(counts))
-    squares = jnp.where(kept, squared_distances_from(points, first), -1)
-    return jnp.stack([first, pick(second_key, (squares > resolution**2) | (squares == squares.max()))])
+    first = categorical(first_key, jnp.log(jnp.maximum(kept * partners, reaches == reaches.max())))
+    distances = jnp.where(kept, points.distances(first), -1)
+    return jnp.stack([first, pick(second_key, (distances > resolution) | (distances == distances.max()))])
+
+
+def _most_promising(key: Array, arms: Candidates) -> Array:
+    """The pair [2] of largest u_a + u_b + β‖x_a − x_b‖; a may be b.
+
+    Both are candidates in ConDuel's sense, since an arm that beats one of them would raise that sum.
+    """
+
+    def upper_bounds(arm: Array, distances: Array) -> Array:
+        return arms.utilities[arm] + arms.utilities + arms.radius * distances
+
+    return arms.best_pair(RandomOrder.of(key, len(arms.utilities)), upper_bounds)
 
 
 WIDE_PAIRS = {"widest": _widest, "random": _any_wide}
@@ -138,13 +144,14 @@ class LayeredPair:
     wide_pair: str = static()
 
     def __call__(self, key: Array, belief: Layers, context: Context) -> Action:
-        pool, finest = context.offer.features, belief.resolutions[-1]
+        pool, belief = jax.lax.stop_gradient((context.offer.features, belief))
+        finest = belief.resolutions[-1]
 
         def descend(carry: Any, layer: Layers) -> tuple[Any, Any]:
             kept, stopped = carry
-            reaches = squared_reaches(whitened(pool, layer.whiteners), kept)
-            explores, exploits = reaches.max() > layer.resolutions**2, reaches.max() <= finest**2
-            utilities = jnp.where(kept, dot_rows(pool, layer.thetas), -jnp.inf)
+            reaches = Points.of(pool, layer.whiteners).reaches(kept)
+            explores, exploits = reaches.max() > layer.resolutions, reaches.max() <= finest
+            utilities = jnp.where(kept, layer.thetas @ pool.T, -jnp.inf)
             survivors = utilities >= utilities.max() - layer.resolutions * layer.radii
             stops = (explores | exploits) & ~stopped
             return (survivors, stopped | stops), (stops, explores, utilities, reaches)
@@ -152,10 +159,10 @@ class LayeredPair:
         start = jnp.asarray(context.offer.mask), jnp.array(False)
         _, (stops, explores, utilities, reaches) = jax.lax.scan(descend, start, belief)
         last = jnp.argmax(stops)
-        points = whitened(pool, belief.whiteners[last])
+        points = Points.of(pool, belief.whiteners[last])
         wide = WIDE_PAIRS[self.wide_pair](key, points, reaches[last], belief.resolutions[last])
-        promising = most_promising_pair(
-            key, points, utilities[last], belief.radii[last], context.offer.usable
+        promising = _most_promising(
+            key, Candidates(points, utilities[last], belief.radii[last], reaches[last] >= 0)
         )
         return Action.showing(jnp.where(explores[last], wide, promising), "pair", note=stops & explores)
 
@@ -180,10 +187,7 @@ class MaxPair:
     """The pair of largest u_i + u_j + β‖x_i − x_j‖."""
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        pair = most_promising_pair(
-            key, *points_and_utilities(belief, context), belief.radius, context.offer.usable
-        )
-        return Action.showing(pair, "pair")
+        return Action.showing(_most_promising(key, Candidates.of(belief, context)), "pair")
 
 
 @built_on(duel_fit)

@@ -14,17 +14,17 @@ import functools
 from collections.abc import Callable
 from typing import Annotated, Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla.forms import inner, take, total
-from jaxbandits._xla.lanes import is_wide, over_lanes, stored
+from jaxbandits._xla import columns, inner
+from jaxbandits.core.limits import is_wide
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Action, Belief, Context, Feedback, Offer, Setup
 from jaxbandits.core.settings import NOT_NEGATIVE, Setting, built_on, yes_or_no
-from jaxbandits.numerics.products import dot_rows, squared_lengths, transform_rows
-from jaxbandits.numerics.sampling import pick_best, pick_best_other
+from jaxbandits.numerics.gram import squared_widths
+from jaxbandits.numerics.indexing import take, take_clipped
+from jaxbandits.numerics.sampling import pick_best, pick_best_other, split
 from jaxbandits.policies.estimation import AroundFit, MaximumLikelihood, duel_posterior
 from jaxbandits.policies.learner import Learner
 from jaxbandits.policies.selectors import question_size
@@ -42,8 +42,8 @@ _PRIOR_SHARE = 0.2  # of A, in the long run
 _TIE_WEIGHT = 1.6  # brings the learnt part of A to the prior's scale
 
 
-Stakes = Callable[[Array, Array, Array, Array, Array], Array]
-"""A kernel: (θ̂, C, s, the learnt part of A, the prior's share) -> A."""
+Sensitivity = Callable[[Array, Array, Array, Array, Array], Array]
+"""(θ̂, C, s, the learnt part of A, the prior's share) -> A."""
 
 
 @pytree
@@ -52,35 +52,19 @@ class ValuedBelief(Belief):
 
     covariance: tuple[Array, ...]  # Σ
     savings: tuple[Array, ...]  # G
-    doubt: Array  # tr(CΣ), the variance of a typical utility
+    variance: Array  # tr(CΣ), the variance of a typical utility
     spread: Array  # s
 
 
 def applied(factors: tuple[Array, ...], vectors: Array) -> Array:
-    """The product's image of each row of vectors[n, d]."""
-    return functools.reduce(transform_rows, factors, vectors)
+    """The images [d, n] of the rows of vectors[n, d] under the product of the factors, first to last."""
+    return functools.reduce(lambda columns, factor: factor @ columns, factors, vectors.T)
 
 
-@over_lanes
-def _spread(theta: Array, arms: Array, doubt: Array) -> Array:
-    return jnp.sqrt(inner(stored(inner(arms, theta)), theta) + doubt + TINY)
-
-
-@over_lanes
-def trace_of_product(left: Array, right: Array) -> Array:
-    """Of symmetric matrices."""
-    return total(stored(inner(left, right)))
-
-
-@over_lanes
-def _sandwich(outer: Array, middle: Array) -> Array:
-    return inner(outer[:, :, None], stored(inner(middle[:, :, None], outer[:, None]))[:, None])
-
-
-def _doubt_in(offer: Offer, whitener: Array) -> Array:
+def _variance_in(offer: Offer, whitener: Array) -> Array:
     """tr(CΣ), with the pool's covariance for C."""
     shares = offer.mask / offer.mask.sum()
-    return shares @ squared_lengths(transform_rows(offer.features - shares @ offer.features, whitener))
+    return shares @ squared_widths(offer.features - shares @ offer.features, whitener)
 
 
 def _arm_covariance(setup: Setup) -> Array:
@@ -99,7 +83,7 @@ class ValuedFit(AroundFit):
 
     prior: TastePrior
     head_start: Scalar
-    stakes: Stakes = static()
+    sensitivity: Sensitivity = static()
 
     def init(self, setup: Setup, capacity: int) -> ValuedState:
         state, ties = self.prior.init(self.fit, setup, capacity), jnp.zeros((setup.dimension,) * 2)
@@ -110,13 +94,17 @@ class ValuedFit(AroundFit):
         theta, covariance = state.posterior()
         arms = _arm_covariance(context.setup) if state.arm_covariance is None else state.arm_covariance
         whitener, is_whole = state.fit.hessian_whitener, len(covariance) == 1
-        doubt = trace_of_product(arms, covariance[0]) if is_whole else _doubt_in(context.offer, whitener)
-        spread = _spread(theta, arms, doubt)
+        variance = inner(arms, covariance[0]).sum() if is_whole else _variance_in(context.offer, whitener)
+        spread = jnp.sqrt(theta @ arms @ theta + variance + TINY)
         share = 1 - (1 - _PRIOR_SHARE) * context.round / (context.round + self.head_start)
-        stakes = self.stakes(theta, arms, spread, state.ties, share)
-        savings = (_sandwich(covariance[0], stakes),) if is_whole else (*covariance, stakes, *covariance)
+        sensitivity = self.sensitivity(theta, arms, spread, state.ties, share)
+        savings = (
+            (covariance[0] @ sensitivity @ covariance[0],)
+            if is_whole
+            else (*covariance, sensitivity, *covariance)
+        )
         return ValuedBelief(
-            theta, whitener, self.fit.exploration, whitener, covariance, savings, doubt, spread
+            theta, whitener, self.fit.exploration, whitener, covariance, savings, variance, spread
         )
 
     def update(self, state: ValuedState, context: Context, action: Action, feedback: Feedback) -> ValuedState:
@@ -136,45 +124,33 @@ class ValuedFit(AroundFit):
         return with_ridge_of(state, self.fit).residual(state.fit, history, count, setup)
 
 
-@over_lanes
-def _duel_stakes(theta: Array, arms: Array, spread: Array, ties: Array, prior_share: Array) -> Array:
-    along = stored(inner(arms, theta))
-    prior = arms - along[:, None] * stored(along / (inner(along, theta) + TINY))
-    return prior * stored(prior_share / spread) + ties * (_TIE_WEIGHT * (1 - prior_share))
-
-
-@over_lanes
-def row_products(left: Array, right: Array) -> Array:
-    return inner(left.swapaxes(0, 1), right.swapaxes(0, 1))
-
-
-@over_lanes
-def _worth(
-    vectors: Array, pulls: Array, forms: Array, utilities: Array, anchor: Array, price: Array
-) -> Array:
-    """price·w·zᵀGz for each duel against `anchor`. `pulls` are the Gx, and `forms` the xᵀGx."""
-    pull = stored(take(pulls, anchor[None, None])[0])
-    form, utility = stored((take(forms, anchor[None]), take(utilities, anchor[None])))
-    odds = jnp.exp(-jnp.abs(utilities - utility))
-    return price * (forms + form - 2 * inner(vectors.swapaxes(0, 1), pull)) * odds / (1 + odds) ** 2
+def _duel_sensitivity(theta: Array, arms: Array, spread: Array, ties: Array, prior_share: Array) -> Array:
+    along = arms @ theta
+    prior = arms - jnp.outer(along, along / (along @ theta + TINY))
+    return prior * (prior_share / spread) + ties * (_TIE_WEIGHT * (1 - prior_share))
 
 
 class _Duels:
+    """The duels that could be held between vectors[n, d], and what each would save."""
+
     def __init__(self, vectors: Array, belief: ValuedBelief) -> None:
-        pulls = applied(belief.savings, vectors)
-        self.utilities = dot_rows(vectors, belief.theta)
-        self.forms = row_products(vectors, pulls)
-        self._arrays = vectors, pulls, self.forms, self.utilities
+        self.vectors, self.utilities = vectors, belief.theta @ vectors.T
+        self.pulls = applied(belief.savings, vectors)  # [d, n], the Gx
+        self.forms = inner(self.pulls, columns(vectors))  # the xᵀGx
+
+    def savings(self, anchor: Array) -> Array:
+        """w·zᵀGz for each duel [n] against `anchor`."""
+        crossed = self.pulls[:, anchor] @ self.vectors.T
+        odds = jnp.exp(-jnp.abs(self.utilities - take_clipped(self.utilities, anchor)))
+        return (self.forms + take_clipped(self.forms, anchor) - 2 * crossed) * odds / (1 + odds) ** 2
 
     def best_pair(
         self, key: Array, start: Array, price: Scalar, cost: float, mask: Array | None = None
     ) -> Array:
         """By cost·u + price·saving: the best partner of `start`, and then that partner's own."""
         pair = [start]
-        for own_key in jax.random.split(key):
-            pair.append(
-                pick_best(own_key, cost * self.utilities + _worth(*self._arrays, pair[-1], price), mask)
-            )
+        for tie_key in split(key):
+            pair.append(pick_best(tie_key, cost * self.utilities + price * self.savings(pair[-1]), mask))
         return jnp.stack(pair[:0:-1])
 
 
@@ -191,11 +167,10 @@ class Price:
         return belief.radius * (context.round + self.head_start) * left
 
 
-@over_lanes
 def _near_tie(pool: Array, theta: Array, spread: Array, best: Array, runner_up: Array) -> Array:
     """The two leaders' difference, weighted by how nearly they tie."""
-    lead = stored(take(pool, best[None, None])[0] - take(pool, runner_up[None, None])[0])
-    return lead * stored(jnp.exp(-2 * inner(lead, theta) / spread) / jnp.sqrt(spread))
+    lead = take(pool, best) - take(pool, runner_up)
+    return lead * (jnp.exp(-2 * (lead @ theta) / spread) / jnp.sqrt(spread))
 
 
 @pytree
@@ -203,7 +178,7 @@ class InformativePair:
     price: Price
 
     def __call__(self, key: Array, belief: ValuedBelief, context: Context) -> Action:
-        pool, (best_key, pair_key) = context.offer.features, jax.random.split(key)
+        pool, (best_key, pair_key) = context.offer.features, split(key)
         duels = _Duels(pool, belief)
         best = pick_best(best_key, duels.utilities, usable := context.offer.usable)
         runner_up = pick_best_other(best_key, duels.utilities, best, usable)
@@ -216,7 +191,7 @@ class InformativePair:
 @pytree
 class InformativeKeyTermPair:
     def __call__(self, key: Array, belief: ValuedBelief, context: Context) -> Array:
-        catalogue, (start_key, pair_key) = context.setup.catalogue, jax.random.split(key)
+        catalogue, (start_key, pair_key) = context.setup.catalogue, split(key)
         question_size(context, len(catalogue.extremes))
         duels = _Duels(catalogue.key_terms[catalogue.extremes], belief)
         return catalogue.extremes[duels.best_pair(pair_key, pick_best(start_key, duels.forms), 1.0, 0.0)]
@@ -238,5 +213,7 @@ def voi(
 ) -> Learner:
     """Plays and asks by the value of information."""
     prior = TastePrior(resemblance, learn_scale)
-    estimator = ValuedFit(dataclasses.replace(fit, exploration=exploration), prior, head_start, _duel_stakes)
+    estimator = ValuedFit(
+        dataclasses.replace(fit, exploration=exploration), prior, head_start, _duel_sensitivity
+    )
     return Learner(estimator, InformativePair(Price(head_start, anytime)), InformativeKeyTermPair())

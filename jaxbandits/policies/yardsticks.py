@@ -1,6 +1,5 @@
 """Policies that set the scale: chance, the truth, greed, and revenues alone."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -8,8 +7,7 @@ from jaxbandits.core.protocols import Clairvoyant
 from jaxbandits.core.pytree import pytree
 from jaxbandits.core.records import Action, Belief, Context
 from jaxbandits.core.settings import built_on
-from jaxbandits.numerics.products import dot_rows
-from jaxbandits.numerics.sampling import pick_best, pick_best_other, pick_distinct
+from jaxbandits.numerics.sampling import pick_best, pick_best_other, pick_distinct, split
 from jaxbandits.policies.conmnl import offer_best
 from jaxbandits.policies.estimation import MaximumLikelihood, duel_posterior
 from jaxbandits.policies.learner import Learner, Stateless
@@ -38,8 +36,8 @@ class Oracle(Stateless, Clairvoyant):
 @pytree
 class Greedy:
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        utilities = dot_rows(context.offer.features, belief.theta)
-        first_key, second_key = jax.random.split(key)
+        utilities = belief.theta @ context.offer.features.T
+        first_key, second_key = split(key)
         first = pick_best(first_key, utilities, context.offer.usable)
         return Action.showing(
             [first, pick_best_other(second_key, utilities, first, context.offer.usable)], "pair"

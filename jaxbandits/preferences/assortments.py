@@ -1,20 +1,19 @@
 """The multinomial-logit choice among a set, and the set that earns most."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandits._xla.forms import maximum, positions, take, total
-from jaxbandits._xla.lanes import over_lanes, stored
 from jaxbandits.core.errors import InputError
+from jaxbandits.core.streams import key_from
 from jaxbandits.core.validation import numbers
-from jaxbandits.numerics.sampling import TIE_ULPS, largest, salt_of
+from jaxbandits.numerics.indexing import take, take_clipped
+from jaxbandits.numerics.sampling import TIE_ULPS, RandomOrder
 
 _MOST_PRUNED = 16
 """Pruning a set saves about half the steps, but costs the square of its size."""
@@ -26,6 +25,13 @@ class Assortment(NamedTuple):
     revenue: Array  # expected
 
 
+class _Search(NamedTuple):
+    index: Array  # type: ignore[assignment]  # [size], the best set so far
+    level: Array  # R, its revenue
+    terms: Array  # [n], the logarithms of exp(z)(r − R)
+    goes_on: Array
+
+
 class Chances(NamedTuple):
     shown: Array  # [q], 0 in unused slots
     outside: Array
@@ -33,19 +39,18 @@ class Chances(NamedTuple):
 
 
 def choice_chances(utilities: Array, mask: Array) -> Chances:
-    """softmax([utilities, 0]) along the first axis, over the slots in use."""
+    """softmax([utilities[q], 0]) over the slots in use."""
     utilities = jnp.where(mask, utilities, -jnp.inf)
-    shift = jnp.maximum(maximum(utilities), 0)
+    shift = jnp.maximum(utilities.max(), 0)
     weights, outside = jnp.exp(utilities - shift), jnp.exp(-shift)
-    weight = outside + total(weights)
+    weight = outside + weights.sum()
     return Chances(weights / weight, outside / weight, shift + jnp.log(weight))
 
 
 def _revenue(utilities: Array, revenues: Array, mask: Array) -> Array:
-    return total(choice_chances(utilities, mask).shown * jnp.where(mask, revenues, 0))
+    return (choice_chances(utilities, mask).shown * jnp.where(mask, revenues, 0)).sum()
 
 
-@over_lanes
 def expected_revenue(utilities: Array, revenues: Array, index: Array, mask: Array) -> Array:
     """The revenue of the items index[q] among utilities[n] and revenues[n]; NaN for a bad index."""
     return _revenue(take(utilities, index), take(revenues, index), mask)
@@ -53,61 +58,52 @@ def expected_revenue(utilities: Array, revenues: Array, index: Array, mask: Arra
 
 def _prune(utilities: Array, revenues: Array, index: Array) -> tuple[Array, Array]:
     """A set's best subset, and its revenue. That subset is all the items above some revenue."""
-    utilities, revenues = stored((take(utilities, index), take(revenues, index)))
+    utilities, revenues, used = take_clipped(utilities, index), take_clipped(revenues, index), index >= 0
     if len(index) > _MOST_PRUNED:
-        return index, _revenue(utilities, revenues, index >= 0)
-    subsets = (revenues[:, None] >= revenues[None]) & (index >= 0)[:, None]  # [item, threshold]
-    earnings = stored(_revenue(utilities[:, None], revenues[:, None], subsets))
-    earned = maximum(earnings)
-    threshold = -maximum(jnp.where((earnings == earned) & (index >= 0), -revenues, -jnp.inf))
-    return jnp.where(revenues >= threshold, index, -1), earned
+        return index, _revenue(utilities, revenues, used)
+    earned = jax.vmap(lambda least: _revenue(utilities, revenues, used & (revenues >= least)))(revenues).max()
+    return jnp.where(revenues >= earned, index, -1), earned
 
 
 def _holds_largest(index: Array, terms: Array) -> Array:
     """Whether the set is just the largest terms above −∞, so that another step would find it again."""
-    inside = stored(take(terms, index))
-    is_member = maximum(index[:, None] == positions(terms))
-    rival = maximum(stored(jnp.where(is_member, -jnp.inf, terms)))
-    return ~maximum(jnp.where(index >= 0, (inside == -jnp.inf) | (inside < rival), rival > -jnp.inf))
+    weakest = jnp.where(index >= 0, take_clipped(terms, index), jnp.finfo(terms.dtype).min).min()
+    rivals = jnp.where(terms >= weakest, 1.0, 0.0).sum()
+    return rivals == (index >= 0).sum()
 
 
-@functools.cache
-def _optimizer(size: int, tie_ulps: int) -> Callable[..., Array]:
-    @over_lanes
-    def optimize(utilities: Array, revenues: Array, salt: Array) -> Array:
-        # A set earns more than R exactly when Σ exp(z)(r − R) > R. So take the largest positive terms,
-        # raise R to their revenue, and repeat. Without the margin, rounding stalls the iteration.
-        margin = 8 * jnp.finfo(revenues.dtype).eps * stored(jnp.maximum(maximum(revenues), 0))
+def _best_set(order: RandomOrder, utilities: Array, revenues: Array, size: int, tie_ulps: int) -> Array:
+    """A set earns more than R exactly when Σ exp(z)(r − R) > R.
 
-        def log_terms(level: Array) -> Array:
-            return utilities + jnp.log(jnp.maximum(revenues - (level + margin), 0))
+    So take the largest positive terms, raise R to their revenue, and repeat.
+    """
+    # Without this margin, rounding stalls the iteration.
+    margin = 8 * jnp.finfo(revenues.dtype).eps * jnp.maximum(revenues.max(), 0)
 
-        def improve(carry: Any) -> Any:
-            index, level, terms, is_open = carry
-            trial, earned = stored(_prune(utilities, revenues, largest(terms, salt, size, tie_ulps)))
-            better, terms = is_open & (earned > level), stored(log_terms(earned))
-            index, level = jnp.where(better, trial, index), jnp.where(better, earned, level)
-            return index, level, terms, better & ~_holds_largest(trial, terms)
+    def log_terms(level: Array) -> Array:
+        return utilities + jnp.log(jnp.maximum(revenues - (level + margin), 0))
 
-        lanes = jnp.broadcast_shapes(utilities.shape[1:], revenues.shape[1:], salt.shape)
-        level = stored(jnp.zeros(lanes, revenues.dtype))
-        empty = (
-            jnp.full((size, *lanes), -1, jnp.int32),
-            level,
-            stored(log_terms(level)),
-            jnp.ones(lanes, bool),
+    def improve(search: _Search) -> _Search:
+        trial, earned = _prune(utilities, revenues, order.largest(search.terms, size, tie_ulps))
+        better, terms = earned > search.level, log_terms(earned)
+        return _Search(
+            jnp.where(better, trial, search.index), earned, terms, better & ~_holds_largest(trial, terms)
         )
-        index = jax.lax.while_loop(lambda carry: carry[3].astype(jnp.int32).max() > 0, improve, empty)[0]
-        # A NaN must not pass for an empty set; an index out of range turns the revenue into NaN.
-        return jnp.where(maximum(~(jnp.isfinite(utilities) & jnp.isfinite(revenues))), len(utilities), index)
 
-    return optimize
+    zero = jnp.zeros((), revenues.dtype)
+    start = _Search(jnp.full(size, -1, jnp.int32), zero, log_terms(zero), jnp.array(True))
+    index = jax.lax.while_loop(lambda search: search.goes_on, improve, start).index
+    # A NaN must not pass for an empty set; an index out of range turns the revenue into NaN.
+    return jnp.where(jnp.where(jnp.isfinite(utilities + revenues), 0.0, 1.0).max() > 0, len(utilities), index)
 
 
 def optimal_set(utilities: Array, revenues: Array, size: int, key: Array | None = None) -> Assortment:
     """The best set. With a key, items that tie to within rounding are equally likely to be in it."""
-    tie_ulps, salt = (0, jnp.uint32(0)) if key is None else (TIE_ULPS, salt_of(key))
-    index = _optimizer(size, tie_ulps)(utilities, revenues, salt)
+    chex.assert_equal_shape([utilities, revenues])
+    order = RandomOrder.of(key_from(jnp.zeros(2, jnp.uint32)) if key is None else key, len(utilities))
+    index = _best_set(
+        order, *jax.lax.stop_gradient((utilities, revenues)), size, 0 if key is None else TIE_ULPS
+    )
     return Assortment(index, index >= 0, expected_revenue(utilities, revenues, index, index >= 0))
 
 

@@ -1,20 +1,23 @@
 """The likelihood of a history, in time proportional to its filled part."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla.forms import column_products, long_inner, read_rows, shared, widened
-from jaxbandits._xla.lanes import form, is_wide, over_lanes, stored
-from jaxbandits.core.pytree import Scalar, Static
+from jaxbandits._xla import in_order
+from jaxbandits.core.pytree import PyTree, Scalar
 from jaxbandits.core.records import Action, Catalogue, Context, Feedback, Setup
-from jaxbandits.numerics.newton import Expansion, Iterate, minimize
-from jaxbandits.preferences.likelihoods import Likelihood
+from jaxbandits.numerics.derivatives import derivative_from
+from jaxbandits.numerics.gram import solve, whitener_of
+from jaxbandits.numerics.indexing import take_clipped
+from jaxbandits.numerics.newton import Expansion, Iterate, minimize, with_ridge
+from jaxbandits.preferences.likelihoods import Likelihood, expand
 
-_SLAB = 32
-"""Rows read at a time: few enough for a block's slab to stay in cache, and a multiple of 16."""
+SLAB = 64
+"""Rows that are read at a time: few enough to stay in the cache. A history's length is a multiple."""
 
 
 class Shown(NamedTuple):
@@ -26,18 +29,19 @@ class Shown(NamedTuple):
 
     @classmethod
     def of(cls, context: Context, action: Action, feedback: Feedback) -> "Shown":
-        arms: Any = context.offer.arms
+        arms = context.offer.arms
+        assert arms is not None
         ids = action.index + len(context.setup.catalogue.arms) if action.is_question else arms[action.index]
         spare = 0, context.setup.set_size - len(ids)  # a click is a duel against an unused slot
         answer = Feedback(feedback.chosen.astype(jnp.int32), tie=feedback.tie)
         return cls(jnp.pad(ids.astype(jnp.int32), spare), jnp.pad(action.mask, spare), answer)
 
-    def encoded(self, likelihood: Likelihood, catalogue: Catalogue) -> Any:
-        count, features = len(catalogue.arms), stored(catalogue.arms.at[self.ids].get(mode="clip"))
+    def encoded(self, likelihood: Likelihood, catalogue: Catalogue) -> PyTree:
+        count, features = len(catalogue.arms), take_clipped(catalogue.arms, self.ids)
         if len(catalogue.key_terms):
-            key_terms = stored(catalogue.key_terms.at[self.ids - count].get(mode="clip"))
+            key_terms = take_clipped(catalogue.key_terms, self.ids - count)
             features = jnp.where((self.ids >= count)[:, None], key_terms, features)
-        shown = stored(jnp.where(self.mask[:, None], features, 0))
+        shown = jnp.where(self.mask[:, None], features, 0)
         return likelihood.encode(shown, self.mask, self.feedback)
 
 
@@ -46,63 +50,68 @@ class ById(NamedTuple):
     catalogue: Catalogue
 
 
-def readable(history: Any, setup: Setup) -> Any:
+def readable(history: PyTree, setup: Setup) -> PyTree:
     """A history as the functions below take it."""
     return ById(history, setup.catalogue) if isinstance(history, Shown) else history
 
 
-def _slab(likelihood: Likelihood, history: Any, start: Array, size: int) -> Any:
+def _add_slab(
+    likelihood: Likelihood, theta: Array, history: PyTree, start: Array, sums: Expansion
+) -> Expansion:
+    stored = history.rows if isinstance(history, ById) else history
+    rows = jax.tree.map(lambda column: in_order(jax.lax.dynamic_slice_in_dim(column, start, SLAB)), stored)
     if isinstance(history, ById):
-        rows = _slab(likelihood, history.rows, start, size)
-        return jax.vmap(lambda row: row.encoded(likelihood, history.catalogue))(rows)
-    return jax.tree.map(lambda x: read_rows(x, start, size), history)
+        rows = jax.vmap(lambda row: row.encoded(likelihood, history.catalogue))(rows)
+    return jax.tree.map(jnp.add, sums, expand(likelihood, theta, rows))
 
 
-@over_lanes
-def expand_history(likelihood: Likelihood, theta: Array, history: Any, count: Array) -> Expansion:
+def _no_loss(theta: Array) -> Expansion:
+    return Expansion(*(jnp.zeros(theta.shape * order, theta.dtype) for order in range(3)))
+
+
+def _expand_by_scan(likelihood: Likelihood, theta: Array, history: PyTree, count: Array) -> Expansion:
+    @jax.checkpoint
+    def add(sums: Expansion, start: Array) -> tuple[Expansion, None]:
+        with_slab = partial(_add_slab, likelihood, theta, history, start)
+        return jax.lax.cond(start < count, with_slab, lambda sums: sums, sums), None
+
+    return jax.lax.scan(add, _no_loss(theta), jnp.arange(0, len(jax.tree.leaves(history)[0]), SLAB))[0]
+
+
+@derivative_from(_expand_by_scan)
+def expand_history(likelihood: Likelihood, theta: Array, history: PyTree, count: Array) -> Expansion:
     """The summed loss of the first `count` observations, up to a constant. The rest must be zero."""
-    lanes, size = theta.shape[1:], _SLAB * (1 + is_wide(len(theta)))
 
-    def add_slab(slab: Array, total: Expansion) -> Expansion:
-        rows = stored(_slab(likelihood, history, slab * size, size))
-        losses, *terms = stored(jax.vmap(likelihood.terms, (None, 0))(theta, rows))
-        residuals, curvature, design = (
-            x.reshape(-1, *x.shape[2:]) for x in (*terms, jax.vmap(likelihood.design)(rows))
-        )
-        sums = Expansion(
-            long_inner(losses, jnp.ones_like(losses)),
-            long_inner(residuals[:, None], design),
-            column_products(curvature)
-            if form.value == "matrix"
-            else long_inner(curvature[:, None], curvature[:, :, None]),
-        )
-        return jax.tree.map(jnp.add, total, sums)
+    def add(slab: Array, sums: Expansion) -> Expansion:
+        return _add_slab(likelihood, theta, history, slab * SLAB, sums)
 
-    lanes = jnp.broadcast_shapes(lanes, *(x.shape[x.ndim - len(lanes) :] for x in jax.tree.leaves(history)))
-    zero = Expansion(*(jnp.zeros(theta.shape[:1] * order + lanes, theta.dtype) for order in range(3)))
-    return jax.lax.fori_loop(jnp.int32(0), -(-shared(count).astype(jnp.int32) // size), add_slab, zero)
+    return jax.lax.fori_loop(jnp.zeros_like(count), (count + SLAB - 1) // SLAB, add, _no_loss(theta))
 
 
 def fit_history(
     likelihood: Likelihood,
     start: Array,
     regularization: Scalar,
-    history: Any,
+    history: PyTree,
     count: Array,
     steps: int,
     further: int,
 ) -> Iterate:
-    """Newton steps from `start`, as in `minimize`."""
-    ridges = jnp.broadcast_to(regularization, start.shape)
-    return _fit_history(likelihood, start, ridges, history, count, Static((steps, further)))
+    """Newton steps from `start`, as in `minimize`. The derivative is that of the exact optimum."""
 
+    def fit(start: Array, ridge: Scalar, history: PyTree, count: Array) -> Iterate:
+        return minimize(
+            lambda theta: expand_history(likelihood, theta, history, count), start, ridge, steps, further
+        )
 
-@over_lanes
-def _fit_history(
-    likelihood: Likelihood, start: Array, ridges: Array, history: Any, count: Array, steps: Static
-) -> Iterate:
-    lanes = (jnp.zeros(x.shape[x.ndim + 1 - start.ndim :]) for x in (ridges, *jax.tree.leaves(history)))
-    start = widened(start, *lanes, axes=1)
-    return minimize(
-        lambda theta: expand_history(likelihood, theta, history, count), start, ridges, *steps.value
-    )
+    def implicit(start: Array, ridge: Scalar, history: PyTree, count: Array) -> Iterate:
+        def loss(theta: Array) -> Expansion:
+            return with_ridge(expand_history(likelihood, theta, history, count), theta, ridge)
+
+        # The gradient g stays zero at the optimum, so dθ = −H⁻¹·dg.
+        found = fit(*jax.lax.stop_gradient((start, ridge, history)), count)
+        gradient = loss(found.theta).gradient
+        theta = found.theta - solve(found.whitener, gradient - jax.lax.stop_gradient(gradient))
+        return found._replace(theta=theta, whitener=whitener_of(loss(theta).hessian))
+
+    return derivative_from(implicit)(fit)(start, regularization, history, count)

@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla.forms import inner, total
-from jaxbandits._xla.lanes import over_lanes, stored
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Feedback
 from jaxbandits.numerics.newton import Expansion
@@ -29,7 +27,7 @@ class Likelihood(Protocol):
         """The rows [r, d] that the observation adds to the Gram matrix M."""
 
     def terms(self, theta: Array, observation: Any) -> Terms:
-        """A kernel, so it addresses leading axes only."""
+        """The observation's loss at θ, and the factors of its derivatives."""
 
 
 class Duel(NamedTuple):
@@ -50,14 +48,13 @@ class DuelLikelihood:
     def design(self, observation: Duel) -> Array:
         return observation.difference[None]
 
-    @over_lanes
     def terms(self, theta: Array, observation: Duel) -> Terms:
         link, (duel, tie) = LINKS[self.link], observation
-        upset = stored(-inner(duel, theta))
+        upset = -(duel @ theta)
         loss, residual = link.integral(upset), -link.probability(upset)
         if tie is not None:  # the loss of the opposite answer is greater by the margin
             loss, residual = loss - tie * upset / 2, residual + tie.astype(upset.dtype) / 2
-        return Terms(loss, residual[None], stored(jnp.sqrt(link.slope(upset))) * duel[None])
+        return Terms(loss, residual[None], jnp.sqrt(link.slope(upset)) * duel[None])
 
 
 class Choice(NamedTuple):
@@ -76,18 +73,16 @@ class ChoiceLikelihood:
     def design(self, observation: Choice) -> Array:
         return observation.features
 
-    @over_lanes
     def terms(self, theta: Array, observation: Choice) -> Terms:
         features, mask, chosen = observation
-        utilities = stored(inner(features.swapaxes(0, 1), theta))
-        chances = stored(choice_chances(utilities, mask))
-        loss = chances.log_total - total(jnp.where(chosen, utilities, 0))
+        utilities = features @ theta
+        chances = choice_chances(utilities, mask)
+        loss = chances.log_total - jnp.where(chosen, utilities, 0).sum()
         # 1 − p is summed from the other options, since the difference cancels when p is near 1.
-        rest = chances.outside + total(jnp.where(chosen, 0, chances.shown))
+        rest = chances.outside + jnp.where(chosen, 0, chances.shown).sum()
         # With x̄ = Σ p·x, the Hessian Σ p·xxᵀ − x̄x̄ᵀ equals Σ p·(x − c·x̄)(x − c·x̄)ᵀ at c = 1/(1 + √p₀).
         roots = jnp.where(mask, jnp.sqrt(jnp.where(mask, chances.shown, 1)), 0)  # √0 has no derivative
-        roots, weights = stored((roots, chances.shown / (1 + jnp.sqrt(chances.outside))))
-        centered = features - stored(inner(weights[:, None], features))
+        centered = features - chances.shown @ features / (1 + jnp.sqrt(chances.outside))
         return Terms(loss, jnp.where(chosen, -rest, chances.shown), roots[:, None] * centered)
 
 

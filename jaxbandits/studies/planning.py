@@ -20,8 +20,8 @@ from jaxbandits.core.settings import Point, grid_of, label_of
 from jaxbandits.data.problem import fingerprint
 from jaxbandits.engine.conformance import check_fields, check_shapes
 from jaxbandits.engine.history import kind_of
-from jaxbandits.engine.metrics import METRICS, Metrics, measurable
-from jaxbandits.engine.round import Run
+from jaxbandits.engine.metrics import METRICS, measurable
+from jaxbandits.engine.step import Metrics, Run
 from jaxbandits.environments.duels import DuelingUsers
 from jaxbandits.policies.parts import with_parts
 from jaxbandits.policies.schedules import questions_of, schedule_named
@@ -31,7 +31,7 @@ from jaxbandits.studies.study import Study, amend
 from jaxbandits.studies.user_code import PARTS, program_hash
 from jaxbandits.studies.worlds import World, Worlds
 
-NUMBERS_SINCE = "0.2.0"
+NUMBERS_SINCE = "0.3.0"
 """The last version that changed a run beyond rounding. Raising it makes every folder be played again."""
 
 

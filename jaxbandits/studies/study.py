@@ -23,8 +23,8 @@ from jaxbandits.core.settings import (
 )
 from jaxbandits.data.problem import Problem
 from jaxbandits.engine.environment_checks import check_environment_shapes
-from jaxbandits.engine.metrics import Metrics
 from jaxbandits.engine.named import NamedPolicy
+from jaxbandits.engine.step import Metrics
 from jaxbandits.policies.parts import PART_SETTINGS
 from jaxbandits.policies.registry import Builder
 from jaxbandits.studies.families import FAMILIES, SCHEDULE_SETTINGS, SETTINGS, WORLD_SETTINGS

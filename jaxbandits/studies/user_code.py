@@ -13,19 +13,17 @@ from typing import Annotated, Any
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxbandits._xla.compiling import text_and_constants
-from jaxbandits._xla.loops import plain_loop
 from jaxbandits.core.errors import InputError, unknown
 from jaxbandits.core.protocols import diagnostics_of
-from jaxbandits.core.pytree import on_host
 from jaxbandits.core.settings import Setting, one_of, real, whole, yes_or_no
-from jaxbandits.data.problem import fingerprint
-from jaxbandits.engine.metrics import METRICS, Metrics
+from jaxbandits.engine.fingerprint import content_hash
+from jaxbandits.engine.metrics import METRICS
 from jaxbandits.engine.named import NamedPolicy
-from jaxbandits.engine.rollout import advance, start_run
-from jaxbandits.engine.round import Run
-from jaxbandits.engine.timetable import Chunk, Timetable
+from jaxbandits.engine.rollout import play_chunk, start
+from jaxbandits.engine.step import Metrics, Run
+from jaxbandits.engine.timetable import PAGE, Stretch
 from jaxbandits.environments.users import Users
 from jaxbandits.policies.parts import PARTS
 from jaxbandits.policies.registry import Builder
@@ -183,14 +181,11 @@ def builder_of(given: Any, folder: Path | None, *, is_part: bool = False) -> Bui
 
 
 def program_hash(run: Run, capacity: int) -> str:
-    """Of all that a run's programs are lowered to, so that no edit to the code that they call goes unnoticed.
+    """The hash of all that a run computes, so that no edit to the code that it calls goes unnoticed."""
 
-    Compiled programs are looked up by it too, so a run's key and its numbers come from the same code.
-    """
+    def play(run: Run, rows: Array) -> object:
+        last, saved = play_chunk(run, start(run, capacity=capacity, page=PAGE), rows, page=PAGE)
+        return last, saved, diagnostics_of(run.policy, last.run_state.state)
 
-    def play(run: Run, chunk: Chunk) -> Any:
-        last, measures = advance(run, start_run(run, capacity), chunk, plain_loop)
-        return last, measures, diagnostics_of(run.policy, last.state)
-
-    text, constants = text_and_constants(play, run, Timetable(run.policy, np.ones(2, int))[0])
-    return fingerprint(np.bytes_(text.encode()), *on_host(constants))
+    traced = jax.jit(play).trace(run, np.ones((1, len(Stretch._fields)), np.int32))
+    return content_hash(traced, traced.lower())

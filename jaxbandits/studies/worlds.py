@@ -137,7 +137,7 @@ def _require_room(
         if study.feedback == "duel"
         else ("assortment", point.keywords(choosing_users)["assortment_size"])
     )
-    setup = Setup(catalogue, kind, size, point.keywords(pools_of_arms)["pool_size"])
+    setup = Setup(catalogue, kind, size, point.keywords(pools_of_arms)["pool_size"], ids_suffice=True)
     needed += run_bytes(policy, setup, observations) + timetable_bytes(observations)
     require_room(
         f"With its problem of {arms:,} × {dimension:,}", needed, memory_budget(jax.local_devices()[0])

@@ -1,6 +1,5 @@
 """Total regrets of runs that have their own policy numbers, on all devices or inside a caller's `jit`."""
 
-import uuid
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,7 +15,7 @@ from jaxbandits.engine.memory import memory_budget
 from jaxbandits.execution.batches import Batch
 from jaxbandits.execution.blocks import block_shape, split
 from jaxbandits.execution.executor import Executor
-from jaxbandits.execution.programs import program_for
+from jaxbandits.execution.programs import Program, program_for
 from jaxbandits.studies.planning import Job
 
 
@@ -28,13 +27,13 @@ class Totals:
         horizon: Any = np.int32(batch.horizon)
         self.shared = Shared(
             job.environment,
-            batch.timetable.stacked(),
+            batch.timetable.chunks(),
             horizon,
+            batch.timetable.page,
             batch.timetable.observations,
             bool(job.code_hash),
         )
-        # The job's hash covers no softened twin and no later edit, so its programs serve this object alone.
-        self.code_hash = job.code_hash and uuid.uuid4().hex
+        self._programs: dict[object, Program] = {}
         self.label, self.run_bytes = job.label, batch.run_bytes
         self.shape: tuple[int, int] | None = None
         self.rounds_played = 0
@@ -43,7 +42,7 @@ class Totals:
         """`policies` is [seeds, lanes, …] and `users` is [lanes]. The result is [seeds, lanes, …]."""
         device, size = jax.local_devices()[0], (len(seeds), len(users))
         shape = self.shape = self.shape or block_shape(
-            *size, self.run_bytes, device, memory_budget(device), self.shared.environment.setup
+            *size, self.run_bytes, device, memory_budget(device), self.shared.environment.setup.dimension
         )
         blocks = split(*size, shape)
         rows, columns = map(np.stack, zip(*(block.members() for block in blocks), strict=True))
@@ -74,13 +73,17 @@ class Totals:
 
         executor = Executor()
         devices = executor.devices[:count]
-        compiling = [
-            partial(program_for, block_function, block(0), device, self.code_hash) for device in devices
-        ]
-        programs = dict(zip(devices, executor.compile(compiling), strict=True))
+        missing = [device for device in devices if (block_function, device) not in self._programs]
+        build = partial(program_for, block_function, block(0), has_user_code=self.shared.has_user_code)
+        for device, program in zip(
+            missing, executor.compile([partial(build, x) for x in missing]), strict=True
+        ):
+            self._programs[block_function, device] = program
 
         def play(place: int, device: Any) -> Total:
-            return jax.device_get(programs[device](*jax.device_put(block(place), device)))
+            return jax.device_get(
+                self._programs[block_function, device](*jax.device_put(block(place), device))
+            )
 
         tasks = [
             (executor.device(place), partial(play, place, executor.device(place))) for place in range(count)

@@ -1,5 +1,6 @@
 import itertools
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -10,11 +11,12 @@ from scipy.special import expit
 from scipy.stats import chisquare, norm
 
 from jaxbandits import Problem, SimulationError
-from jaxbandits.core.pytree import Static, pytree
+from jaxbandits.core.pytree import pytree
 from jaxbandits.core.records import Action
 from jaxbandits.data.problem import unit_rows
-from jaxbandits.engine.blocks import advance_block, start_block
-from jaxbandits.engine.timetable import CHUNK, PAGE, Timetable
+from jaxbandits.engine import rollout
+from jaxbandits.engine.batching import for_each_run
+from jaxbandits.engine.timetable import Timetable
 from jaxbandits.environments.population import visitors
 from jaxbandits.execution import blocks
 from jaxbandits.execution.batches import Batch
@@ -140,8 +142,10 @@ def test_every_matrix_product_asks_for_full_precision(name):
         users = visitors(USERS, 0.5)
     batch = Batch([Job(name, policy, users, periodic(60) * (name != "combined"), 1, 2)])
     runs = batch.runs(batch.blocks()[0])
-    states = jax.eval_shape(start_block, runs, Static(batch.capacity))
-    text = jax.jit(advance_block).lower(runs, states, batch.timetable[0]).as_text()
+    page = batch.timetable.page
+    carry = jax.eval_shape(partial(for_each_run, rollout.start, capacity=batch.capacity, page=page), runs)
+    chunk = jax.jit(partial(for_each_run, rollout.play_chunk, page=page))
+    text = chunk.lower(runs, carry, batch.timetable.chunks()[0]).as_text()
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
 
@@ -151,7 +155,7 @@ def test_every_matrix_product_asks_for_full_precision(name):
     ("seeds", "users", "run_bytes"), [(10, 200, 10**5), (999, 1, 10**5), (3, 7, 10**8), (1, 1, 1)]
 )
 def test_blocks_cover_each_run_once_and_fit(platform, seeds, users, run_bytes):
-    shape = blocks.block_shape(seeds, users, run_bytes, SimpleNamespace(platform=platform), 2**32)
+    shape = blocks.block_shape(seeds, users, run_bytes, SimpleNamespace(platform=platform), 2**32, 10)
     covered = np.zeros((seeds, users))
     for block in blocks.split(seeds, users, shape):
         covered[block.window] += 1
@@ -188,10 +192,8 @@ def test_a_timetable_has_each_observation_and_refit_once_in_order(refit_every, s
         expected += [("question", t), *["refit"] * (refit_every == 1)] * count + [("round", t)]
         expected += ["refit"] * (t.bit_count() == 1 if refit_every == "doubling" else t % refit_every == 0)
     timetable = Timetable(policy_named("conduel", refit_every=refit_every), questions)
-    for place in range(len(timetable)):
-        stretches, count = timetable[place]
-        assert stretches.rounds.sum() <= CHUNK and (stretches.questions + stretches.rounds).max() <= PAGE
-        for first, _, asked, played, refits in list(zip(*stretches, strict=True))[:count]:
-            found += [("question", first)] * asked + [("round", first + i) for i in range(played)]
-            found += ["refit"] * refits
+    for first, _, asked, played, refits in timetable.chunks().reshape(-1, 5):
+        assert asked + played <= timetable.page
+        found += [("question", first)] * asked + [("round", first + i) for i in range(played)]
+        found += ["refit"] * refits
     assert found == expected

@@ -11,10 +11,10 @@ from scipy.special import expit
 
 import jaxbandits
 from jaxbandits import Action, InputError, Problem, SimulationError
-from jaxbandits._xla.compiling import quick_jit
+from jaxbandits._xla import quick_jit
 from jaxbandits.core import limits
 from jaxbandits.engine.rollout import rollout
-from jaxbandits.engine.round import Run
+from jaxbandits.engine.step import Run
 from jaxbandits.engine.timetable import Timetable
 from jaxbandits.policies.learner import Stateless
 from jaxbandits.policies.registry import ASSORTMENT_POLICIES, DUEL_POLICIES
@@ -47,7 +47,7 @@ def rounds_of(policy, users, horizon):
 
     def one(user):
         run = Run(policy, users, jnp.int32(2), user, jnp.int32(horizon), metrics)
-        return rollout(run, Timetable(policy, np.zeros(horizon, int)))[1]
+        return rollout(run, Timetable(policy, np.zeros(horizon, int)))[1].rounds
 
     return jax.device_get(quick_jit(jax.vmap(one))(np.arange(USERS, dtype=np.int32)))
 

@@ -26,11 +26,12 @@ def fresh(tmp_path, monkeypatch, compilations):
     monkeypatch.setenv("JAXBANDITS_CACHE", str(tmp_path))
     monkeypatch.setattr(jaxbandits, "_IMPORTED_AT", np.inf)
 
-    def call(size=3, code_hash=""):
+    def call(size=3, has_user_code=False):
         monkeypatch.setattr(programs, "_in_memory", OrderedDict())
         programs._surroundings.cache_clear()
         before, x = len(compilations), np.ones(size, np.float32)
-        assert programs.program_for(doubled, (x,), jax.devices()[0], code_hash)(x).tolist() == [2] * size
+        program = programs.program_for(doubled, (x,), jax.devices()[0], has_user_code=has_user_code)
+        assert program(x).tolist() == [2] * size
         return len(compilations) > before
 
     yield call
@@ -50,7 +51,7 @@ def test_an_edit_a_new_version_and_another_processor_each_miss(fresh, tmp_path, 
     for change in changes:
         change()
         assert (fresh(), fresh()) == (True, False)
-    assert fresh(size=4) and fresh(code_hash="a user's")
+    assert fresh(size=4) and fresh(has_user_code=True) and not fresh(has_user_code=True)
     monkeypatch.setattr(jaxbandits, "_IMPORTED_AT", 0)  # so what runs may not be what is on disk
     assert fresh()
 
@@ -80,7 +81,7 @@ def test_programs_level_off_in_memory_and_on_disk(fresh, tmp_path, monkeypatch):
     monkeypatch.setattr(programs, "_in_memory", OrderedDict())
     mappings = []
     for size in range(1, 61):
-        programs.program_for(doubled, (np.ones(size, np.float32),), jax.devices()[0], "", quick=True)
+        programs.program_for(doubled, (np.ones(size, np.float32),), jax.devices()[0], has_user_code=False)
         mappings.append(Path("/proc/self/maps").read_text().count("\n"))
     assert len(programs._in_memory) == limits.PROGRAMS and mappings[-1] - mappings[19] < 40
     assert 0 < sum(path.stat().st_size for path in tmp_path.glob("programs/*")) <= 50_000
@@ -100,6 +101,26 @@ def test_another_size_of_a_small_job_compiles_nothing(study, policy, compilation
         assert (
             compilations == [] and len(results.runs) == (first | change)["users"] * (first | change)["seeds"]
         )
+
+
+def test_policies_share_the_programs_that_they_have_in_common(compilations):
+    def compiled(policy):
+        compilations.clear()
+        jaxbandits.run(
+            "duel-synthetic", policies=[policy], users=2, seeds=1, horizon=60, settings={"pool_size": 7}
+        )
+        return len(compilations)
+
+    first = compiled("conduel")
+    assert compiled("conduel-random") == 1 < first  # only its questions differ
+    assert compiled("maxinp") == 1  # only its rounds
+
+
+def test_a_program_is_not_shared_by_arrays_of_other_shapes_that_it_ignores():
+    for size in (2, 3):
+        arguments = np.ones(2, np.float32), np.ones(size, np.float32)
+        program = programs.program_for(lambda x, _: 2 * x, arguments, jax.devices()[0], has_user_code=True)
+        assert program(*arguments).tolist() == [2, 2]
 
 
 def test_a_size_is_worked_out_once_for_each_shape_and_again_if_its_entry_is_damaged(fresh, tmp_path):

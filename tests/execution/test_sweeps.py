@@ -22,7 +22,7 @@ import jaxbandits
 from jaxbandits import InputError, Problem, Results
 from jaxbandits.cli import runtime
 from jaxbandits.data.synthetic import synthetic_problem
-from jaxbandits.execution import executor, store, sweep
+from jaxbandits.execution import batches, executor, store
 from jaxbandits.execution.simulation import Simulation
 from jaxbandits.execution.sweep import Sweep
 from jaxbandits.io.progress import progress_bar
@@ -41,6 +41,17 @@ pool_size = 5
 exploration = [0.5, 2]
 """
 RUNS = 36
+SIX_BLOCKS = (
+    "from jaxbandits.execution import batches; batches.block_shape = lambda _, lanes, *rest: (1, lanes)"
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def a_block_for_each_seed():
+    """Whatever the device, as `SIX_BLOCKS` has it in another process."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batches, "block_shape", lambda _, lanes, *rest: (1, lanes))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +93,7 @@ def assert_same(folder, whole):
 
 
 def launch(study, folder, *options, prelude="", **variables):
-    code = f"{prelude}\nfrom jaxbandits.cli import main; main()"
+    code = f"{prelude}\n{SIX_BLOCKS}\nfrom jaxbandits.cli import main; main()"
     command = [sys.executable, "-c", code, "run", study, "--out", folder, *options]
     return subprocess.Popen(
         command, env=os.environ | variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
@@ -193,9 +204,11 @@ def test_only_new_work_is_played_and_only_a_new_shape_compiles(study, whole, cop
     assert sum(played) == 18 and not compilations
     blocks = [block for work in prepare(study, copy, "1/1", seeds=8).work for block in work.blocks]
     more = jaxbandits.run(study, out=copy, seeds=8)
-    assert compilations.count("advance_block") == 1
+    assert not compilations
     assert sum(played) - 18 == 12 == sum(np.prod(block.shape) for block in blocks)
     assert sum(work.new_runs for work in prepare(study, copy, "1/1", users=4).work) == 12
+    jaxbandits.run(study, out=copy / "wider", users=4, seeds=1)
+    assert compilations.count("play") == 2  # the rounds, and the questions
     assert more.runs.query("seed < 6").reset_index(drop=True).equals(whole.runs)
     assert other.summary["regret"][0] == whole.summary["regret"][1] != other.summary["regret"][1]
 
@@ -236,7 +249,7 @@ def test_damaged_parts_are_named_and_made_again(study, whole, copy, played):
 def test_a_full_disk_loses_nothing_and_a_damaged_checkpoint_is_not_used(
     study, whole, command, monkeypatch, tmp_path
 ):
-    room = iter(range(30))
+    room = iter(range(20))
 
     def fsync(_):
         if next(room, None) is None:
@@ -315,7 +328,7 @@ def test_a_trace_is_the_run_of_the_sweep(study, whole):
 
 def test_blocks_that_outgrow_the_memory_are_cut_up_and_keep_that_shape(study, tmp_path, played, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(sweep, "working_bytes", lambda program: program.out_info[1]["regret"].shape[1] * 2**30)
+        patch.setattr(Simulation, "working_bytes", lambda self, device: self.shape[1] * 2**30)
         jaxbandits.run(study, out=tmp_path, shard="1/2")
     jaxbandits.run(study, out=tmp_path)
     assert played == [3] * 12

@@ -7,7 +7,7 @@ import pytest
 
 import jaxbandits
 from jaxbandits import Action, Context, Feedback, InputError, Offer, make_environment, make_policy, simulate
-from jaxbandits._xla.compiling import quick_jit
+from jaxbandits._xla import quick_jit
 from tests.worlds import POOL, USERS, small_problem
 
 PROBLEM, HORIZON = small_problem(), 70

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import chisquare
+from scipy.stats import chisquare, gumbel_r, kstest
 
 from jaxbandits import InputError, barycentric_spanner
 from jaxbandits.core.records import Feedback
@@ -60,6 +60,34 @@ def test_samples_are_distinct_and_reach_every_index(population, count):
 def test_every_subset_is_equally_likely():
     samples = over_keys(lambda key: sampling.sample_distinct(key, 4, 2))
     assert_uniform((2**samples).sum(1), [3, 5, 6, 9, 10, 12])
+
+
+@pytest.mark.parametrize("make_key", [lambda i: stream_key(Stream.SELECT, 0, i), jax.random.key])
+@pytest.mark.parametrize(
+    ("draw", "law"),
+    [(sampling.uniform, "uniform"), (sampling.normal, "norm"), (sampling.gumbel, gumbel_r.cdf)],
+)
+def test_draws_follow_their_law_and_are_independent_even_from_consecutive_keys(make_key, draw, law):
+    def numbers(i):
+        return jax.vmap(lambda key: draw(key, 6))(sampling.split(make_key(i), 3)).ravel()
+
+    draws = np.asarray(jax.jit(jax.vmap(numbers))(jnp.arange(40_000)))
+    assert kstest(draws.ravel(), law).pvalue > 1e-4
+    neighbours = np.hstack([draws[1:], draws[:-1]])
+    assert np.abs(np.corrcoef(neighbours.T) - np.eye(36)).max() < 4.5 / 40_000**0.5
+
+
+def test_every_order_of_four_far_apart_positions_is_equally_likely():
+    scores = np.where(np.isin(np.arange(5000), [0, 1, 64, 4999]), 0.0, -np.inf)
+    orders = over_keys(lambda key: sampling.pick_largest(key, scores, 4), 4800)
+    counts = np.unique(orders, axis=0, return_counts=True)[1]
+    assert len(counts) == 24 and chisquare(counts).pvalue > 1e-4
+
+
+def test_one_nan_is_noticed_in_a_batch_of_any_size():
+    scores = np.where(np.eye(300, 50), np.nan, np.random.default_rng(0).normal(size=(300, 50)))
+    picks = jax.jit(jax.vmap(sampling.pick_best, (None, 0)))(jax.random.key(0), scores)
+    np.testing.assert_array_equal(picks, np.where(np.arange(300) < 50, -1, scores.argmax(1)))
 
 
 def test_pick_is_uniform_and_flags_an_empty_mask():

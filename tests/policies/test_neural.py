@@ -7,6 +7,7 @@ from scipy.special import expit
 
 import jaxbandits
 from jaxbandits.core.streams import Stream, stream_key
+from jaxbandits.numerics.sampling import bits
 from jaxbandits.policies.neural import Weights, network
 from tests import reference
 from tests.worlds import ARMS, DIMENSION, POOL, play, policy_named, small_problem, users_of
@@ -45,7 +46,7 @@ def played_in_numpy(start, user, pools, answers):
         a = reference.best_of(scores, rankings[0])
         b = reference.best_of(scores + ALPHA * np.sqrt(((g - g[a]) ** 2 / diagonal).sum(1)), rankings[1])
         diagonal, duels[t % REMEMBERED] = diagonal + (g[a] - g[b]) ** 2, (pool[a], pool[b], answer)
-        words = jax.random.bits(stream_key(Stream.UPDATE, SEED, user, t), (STEPS, BATCH), "uint32")
+        words = bits(stream_key(Stream.UPDATE, SEED, user, t), STEPS, BATCH)
         for step, rows in enumerate(np.asarray(words) % len(duels), start=t * STEPS + 1):
             ours, theirs, wins = map(np.array, zip(*(duels[row] for row in rows), strict=True))
             errors = expit(utility(theta, ours) - utility(theta, theirs)) - wins

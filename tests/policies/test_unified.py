@@ -13,10 +13,11 @@ import jaxbandits
 from benchmarks.hlo import Program
 from benchmarks.measuring import compiled
 from benchmarks.population import cuda_population
-from jaxbandits._xla.compiling import quick_jit
-from jaxbandits.core.protocols import refitting
+from jaxbandits._xla import quick_jit
+from jaxbandits.core.protocols import refitter
 from jaxbandits.core.records import Action, Context, Feedback, Offer, Population
 from jaxbandits.core.streams import Stream, stream_key
+from jaxbandits.engine import rollout
 from jaxbandits.environments.population import visitors
 from jaxbandits.policies.registry import REWARD_POLICIES
 from jaxbandits.policies.unified import Visit, unified_bandit
@@ -55,7 +56,7 @@ def rankings(rounds):
 @pytest.mark.usefixtures("float64")
 def test_short_plays_the_arms_of_linucb_without_a_solve():
     policy = unified_bandit("short", refit_every=1)
-    assert not refitting(policy) and not refitting(unified_bandit("short"))
+    assert not refitter(policy) and not refitter(unified_bandit("short"))
     outcomes, _, (_, contexts) = played(policy, 300)
     grams, sums = np.tile(np.eye(CONTEXT), (ITEMS, 1, 1)), np.zeros((ITEMS, CONTEXT))
     for t, (x, ranking) in enumerate(zip(contexts, rankings(300), strict=True)):
@@ -239,9 +240,15 @@ def test_an_item_that_is_not_on_offer_is_not_played():
 def test_a_chunk_does_not_copy_the_history(seeds):
     def written(horizon):
         simulation = compiled("unified-synthetic", "combined", seeds=seeds, horizon=horizon)
-        program = Program(simulation.programs(jax.devices()[0]).advance.as_text())
-        (entry,) = (name for name in program.instructions if name.startswith("%main"))
-        return program.cost(entry, "refit")["bytes"]
+        pieces = simulation.compile(jax.devices()[0]).items()
+        programs = [
+            Program(x.executable.as_text())
+            for (piece, *_), x in pieces
+            if piece in (rollout.play, rollout.append)
+        ]
+        return sum(
+            p.cost(name)["bytes"] for p in programs for name in p.instructions if name.startswith("%main")
+        )
 
     assert written(40_000) == pytest.approx(written(10_000), rel=0.01)
 

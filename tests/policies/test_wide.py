@@ -1,4 +1,4 @@
-"""With many features the kernels are matrix products. The references are those of the other path."""
+"""With many features distances come from matrix products, and a history holds ids."""
 
 import jax
 import numpy as np
@@ -6,16 +6,18 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from jaxbandits import Problem
-from jaxbandits._xla.lanes import MOST_IN_LANES, form
+from jaxbandits.core.limits import FEW_FEATURES
 from jaxbandits.engine.memory import run_bytes
+from jaxbandits.engine.step import Run
 from jaxbandits.numerics.gram import whitener_of
+from jaxbandits.policies.conduel import Candidates
 from jaxbandits.policies.schedules import periodic
-from jaxbandits.preferences import pairs
+from jaxbandits.preferences.pairs import Points
 from tests import reference
 from tests.worlds import ARMS, POOL, play, policy_named, small_problem, users_of
 
 SEED, PLAYERS, QUESTIONS = 11, [3, 1], periodic(70, questions=3, period=7)
-WIDE, IN_PANELS = MOST_IN_LANES + 3, 70
+WIDE, IN_PANELS = FEW_FEATURES + 3, 70
 
 
 def run_of(problem, users, user):
@@ -86,17 +88,17 @@ def test_pairs_of_wide_points_match_all_comparisons(count, float64):
 
     @jax.jit
     def compare(points, utilities):
-        with form("matrix"):
-            kept = pairs.undominated(points, utilities, radius)
-            return kept, pairs.squared_reaches(points, kept), pairs.distances_from(points, 4)
+        pool = Points.of(points.T, np.eye(WIDE))
+        kept = Candidates(pool, utilities, radius, np.ones(count, bool)).mask()
+        return kept, pool.reaches(kept), pool.distances(4)
 
     kept, reaches, from_one = jax.device_get(compare(points, utilities))
     np.testing.assert_array_equal(kept, (utilities[:, None] - utilities + radius * distances >= 0).all(1))
-    np.testing.assert_allclose(reaches[kept], distances[kept][:, kept].max(1) ** 2)
+    np.testing.assert_allclose(reaches[kept], distances[kept][:, kept].max(1))
     np.testing.assert_allclose(from_one, distances[4])
     assert 1 < kept.sum() < count / 2
 
 
 def test_a_wide_history_holds_ids():
-    setup, policy = users_of(small_problem(IN_PANELS)).setup, policy_named("conduel")
+    setup, policy = Run(None, users_of(small_problem(IN_PANELS)), 0, 0, 1).setup, policy_named("conduel")
     assert run_bytes(policy, setup, 2**20) - run_bytes(policy, setup, 2**19) < 20 * 2**19

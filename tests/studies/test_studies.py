@@ -85,7 +85,7 @@ def test_run_writes_a_grid_with_errors_over_users(command):
 def test_a_mistake_gets_one_message_before_any_work(command, monkeypatch, arguments, message):
     if "GiB" in message and jax.default_backend() != "cpu":
         pytest.skip("an accelerator's limit is its own memory")
-    monkeypatch.setattr(Simulation, "programs", lambda *_: pytest.fail("work was started"))
+    monkeypatch.setattr(Simulation, "compile", lambda *_: pytest.fail("work was started"))
     status, printed, error = command(f"run {arguments}")
     assert (status, printed, error.count("\n")) == (2, "", 1)
     assert re.search(message, error)

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 from jaxbandits import InputError, Objective, Problem, fit_choices, fit_duels, pytree
-from jaxbandits._xla.compiling import quick_jit
+from jaxbandits._xla import quick_jit
 from jaxbandits.engine.history import self_contained
 from jaxbandits.engine.rollout import rollout
-from jaxbandits.engine.round import Run
+from jaxbandits.engine.step import Run
 from jaxbandits.engine.timetable import Timetable
 from jaxbandits.studies.families import FAMILIES
 from jaxbandits.tuning.objective import as_floats
@@ -88,7 +88,7 @@ def test_with_history_held_fixed_the_gradient_asks_for_less_where_more_is_better
         user = seed % len(PROBLEM.users)
         policy = HistoryHeldFixed(soft, users.tastes.preferences[user])
         run = Run(policy, users, seed, user, jnp.int32(HORIZON))
-        return rollout(run, Timetable(policy, np.zeros(HORIZON, int)))[0].state[1]
+        return rollout(run, Timetable(policy, np.zeros(HORIZON, int)))[0].run_state.state[1]
 
     slopes = quick_jit(jax.vmap(slope))(jnp.arange(2080))
     assert slopes.mean() > 3 * slopes.std() / len(slopes) ** 0.5

@@ -1,0 +1,103 @@
+"""Every workaround for the compiler. Each says what it gains on a CPU, with jax 0.10 and with jax 0.12."""
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental.layout import Layout, with_layout_constraint
+from jax.stages import Wrapped
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MOST_WRITTEN_OUT = 16  # terms of a sum
+
+
+class Effort(enum.IntEnum):
+    """How much compiling a job repays."""
+
+    LEAST = 0
+    SOME = 1
+    FULL = 2
+
+
+def compiler_options(platform: str, effort: Effort) -> dict[str, str | int | bool]:
+    """jax 0.10's older emitters compile in two thirds of the time, and play a tenth to a half slower."""
+    if platform != "cpu":
+        return {}
+    older = (
+        {"xla_cpu_use_fusion_emitters": False}
+        if effort < Effort.FULL and jax.__version_info__ < (0, 11)
+        else {}
+    )
+    return {"xla_backend_optimization_level": 2 if effort else 0, **older}
+
+
+@jax.jit
+def inner(a: Array, b: Array) -> Array:
+    """Σ_k a[k]·b[k], with broadcasting: the product of one run's own small matrices or vectors.
+
+    On a CPU the sum is written out, which is 2 to 7 times as fast as its batched product at this size.
+    """
+    plain = (lambda: (a * b).sum(0)) if a.shape == b.shape else (lambda: jnp.einsum("k...,k...->...", a, b))
+    if len(a) > MOST_WRITTEN_OUT:
+        return plain()
+    return jax.lax.platform_dependent(
+        cpu=lambda: functools.reduce(jnp.add, map(jnp.multiply, a, b)), default=plain
+    )
+
+
+def columns(vectors: Array) -> Array:
+    """vectors[n, d].T, stored in that order: XLA would read a plain transpose with a stride in every use."""
+    return (
+        vectors.T
+        if vectors.shape[1] > MOST_WRITTEN_OUT
+        else jnp.eye(vectors.shape[1], dtype=vectors.dtype) @ vectors.T
+    )
+
+
+def product(matrix: Array, other: Array) -> Array:
+    """matrix[m, d] @ other[d, n], by `inner`."""
+    return matrix @ other if len(other) > MOST_WRITTEN_OUT else inner(matrix.T[:, :, None], other[:, None])
+
+
+def in_order(rows: Array) -> Array:
+    """Rows of a history. Without this an accelerator would transpose the whole history to suit their use."""
+    layout = Layout(tuple(range(rows.ndim)))
+    return jax.lax.platform_dependent(cpu=lambda: rows, default=lambda: with_layout_constraint(rows, layout))
+
+
+def maximum(values: Array) -> Array:
+    """values.max(). The selection keeps XLA from moving arithmetic into its much slower reduction."""
+    return jnp.where(values > -jnp.inf, values, -jnp.inf).max()
+
+
+def one_run_at_a_time(function: Callable[P, T]) -> Callable[P, T]:
+    """Under `vmap` a CPU takes the runs in turn, which makes a unified refit 2 to 4 times as fast."""
+    in_turn = jax.custom_batching.sequential_vmap(function)
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **_: P.kwargs) -> T:
+        return jax.lax.platform_dependent(*arguments, cpu=in_turn, default=function)
+
+    return call
+
+
+@jax.custom_batching.custom_vmap
+def for_any_run(flag: Array) -> Array:
+    """As a loop's condition, this spares `vmap` from masking the runs that are done. They must be at rest."""
+    return flag
+
+
+@for_any_run.def_vmap
+def _(size: int, is_batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return for_any_run(flags.astype(jnp.float32).max() > 0), False
+
+
+def quick_jit(function: Callable[..., object]) -> Wrapped:
+    """`jit` for the default device and a few hundred rounds."""
+    return jax.jit(function, compiler_options=compiler_options(jax.default_backend(), Effort.LEAST))

@@ -1,1 +1,0 @@
-"""Every workaround for the compiler. Each says which fault it meets."""
