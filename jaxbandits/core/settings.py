@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError, unknown
@@ -21,28 +22,59 @@ from jaxbandits.core.errors import InputError, unknown
 T = TypeVar("T")
 
 
-Parser = Callable[[str, Any], Any]
+Value = Any
+"""A setting's value. Its type is whatever the setting's parser gives."""
+
+Parser = Callable[[str, object], Value]
 """(key, a value or its text) -> the checked value."""
 
 
-def real(rule: str, holds: Callable[[float], bool]) -> Parser:
-    def parse(key: str, value: Any) -> float:
+class Number:
+    """Parses a finite number within bounds. They also give its error message, and its range for `tune`."""
+
+    def __init__(
+        self,
+        low: float = -math.inf,
+        high: float = math.inf,
+        *,
+        above: bool = False,
+        below: bool = False,
+        step: int | None = None,
+    ) -> None:
+        """`above` and `below` exclude that bound. With a `step`, it must be a whole multiple of that."""
+        self.bounds = low, high
+        ends: dict[str, Value] = {"gt" if above else "ge": low, "lt" if below else "le": high}
+        steps = [core_schema.float_schema(allow_inf_nan=False, **ends)]
+        self._validator = SchemaValidator(
+            core_schema.chain_schema([*steps, *[core_schema.int_schema(multiple_of=step)] * bool(step)])
+        )
+        noun = {None: "a number", 1: "a whole number", 2: "an even number"}[step]
+        if high == math.inf:
+            self.rule = noun if low == -math.inf else f"{noun} {'above' if above else 'of at least'} {low}"
+        elif above and below:
+            self.rule = f"{noun} between {low} and {high:,}"
+        else:
+            self.rule = f"{noun} from {'above ' * above}{low} to {'below ' * below}{high:,}"
+
+    def __call__(self, key: str, value: object) -> Value:
         if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
-            with contextlib.suppress(ValueError, OverflowError):
-                if math.isfinite(number := float(value)) and holds(number):
-                    return number
-        raise InputError(f"{key} must be {rule}, but is {value!r}.")
-
-    return parse
+            with contextlib.suppress(ValidationError):
+                return self._validator.validate_python(value)
+        raise InputError(f"{key} must be {self.rule}, but is {value!r}.")
 
 
-def whole(least: int, most: int) -> Parser:
-    check = real(f"a whole number from {least} to {most:,}", lambda x: x.is_integer() and least <= x <= most)
-    return lambda key, value: int(check(key, value))
+@functools.lru_cache(256)
+def whole(least: int, most: int) -> Number:
+    return Number(least, most, step=1)
+
+
+POSITIVE, NOT_NEGATIVE = Number(0, above=True), Number(0)
+CHANCE, FRACTION = Number(0, 1), Number(0, 1, above=True, below=True)
+EVEN = Number(2, 4096, step=2)
 
 
 def one_of(names: Iterable[str]) -> Parser:
-    def parse(key: str, value: Any) -> str:
+    def parse(key: str, value: object) -> str:
         if (name := str(value).strip().lower()) not in names:
             raise unknown(key, value, names)
         return name
@@ -51,30 +83,20 @@ def one_of(names: Iterable[str]) -> Parser:
 
 
 def word_or(word: str, parse: Parser) -> Parser:
-    return lambda key, value: word if str(value).strip().lower() == word else parse(key, value)
+    def parse_either(key: str, value: object) -> Value:
+        try:
+            return word if str(value).strip().lower() == word else parse(key, value)
+        except InputError as error:
+            raise InputError(f"{error} It may also be {word!r}.") from error
+
+    return parse_either
 
 
 refit_period = word_or("doubling", whole(1, limits.HORIZON))
 
 
-def even(key: str, value: Any) -> int:
-    return int(real("an even number from 2 to 4,096", lambda x: x % 2 == 0 and 2 <= x <= 4096)(key, value))
-
-
-def yes_or_no(key: str, value: Any) -> bool:
+def yes_or_no(key: str, value: object) -> bool:
     return one_of(["true", "false", "yes", "no", "1", "0"])(key, value) in ("true", "yes", "1")
-
-
-POSITIVE = real("a number above 0", lambda x: x > 0)
-
-
-NOT_NEGATIVE = real("a number of at least 0", lambda x: x >= 0)
-
-
-CHANCE = real("a number from 0 to 1", lambda x: 0 <= x <= 1)
-
-
-FRACTION = real("a number between 0 and 1", lambda x: 0 < x < 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +119,7 @@ def settings_of(*builders: Callable[..., object]) -> dict[str, Setting]:
     return found
 
 
-def listed_settings(settings: Mapping[str, Any], names: Collection[str]) -> dict[str, tuple[Any, ...]]:
+def listed_settings(settings: Mapping[str, Value], names: Collection[str]) -> dict[str, tuple[Value, ...]]:
     """Each key in its own spelling, with its values as they were given."""
     listed = {}
     for given, raw in settings.items():
@@ -112,7 +134,9 @@ def listed_settings(settings: Mapping[str, Any], names: Collection[str]) -> dict
     return listed
 
 
-def parse_settings(settings: Mapping[str, Any], known: Mapping[str, Setting]) -> dict[str, tuple[Any, ...]]:
+def parse_settings(
+    settings: Mapping[str, Value], known: Mapping[str, Setting]
+) -> dict[str, tuple[Value, ...]]:
     """Each key's checked values: one, or several for a grid."""
     parsed = {}
     for key, items in listed_settings(settings, known).items():
@@ -121,7 +145,7 @@ def parse_settings(settings: Mapping[str, Any], known: Mapping[str, Setting]) ->
     return parsed
 
 
-def share_of(key: str, value: Any) -> tuple[int, int]:
+def share_of(key: str, value: Value) -> tuple[int, int]:
     """(I, N), also from the text I/N."""
     parts = value.split("/") if isinstance(value, str) else value
     with contextlib.suppress(InputError, TypeError, ValueError):
@@ -131,28 +155,28 @@ def share_of(key: str, value: Any) -> tuple[int, int]:
     raise InputError(f"{key} must be I/N, with I from 1 to N, but is {value!r}.")
 
 
-def label_of(name: str, settings: Mapping[str, Any]) -> str:
+def label_of(name: str, settings: Mapping[str, Value]) -> str:
     return " ".join([name, *(f"{key}={value}" for key, value in settings.items())])
 
 
-def grid_of(settings: Mapping[str, tuple[Any, ...]]) -> list[dict[str, Any]]:
+def grid_of(settings: Mapping[str, tuple[Value, ...]]) -> list[dict[str, Value]]:
     if (size := math.prod(map(len, settings.values()))) > limits.GRID_POINTS:
         raise InputError(f"The grid has {size:,} points; the limit is {limits.GRID_POINTS:,}.")
     return [dict(zip(settings, values, strict=True)) for values in itertools.product(*settings.values())]
 
 
 @functools.lru_cache(256)
-def keyword_parameters(build: Callable[..., Any]) -> list[inspect.Parameter]:
+def keyword_parameters(build: Callable[..., Value]) -> list[inspect.Parameter]:
     return [p for p in inspect.signature(build).parameters.values() if p.kind is p.KEYWORD_ONLY]
 
 
-def built_on(base: Callable[..., Any], **defaults: Any) -> Callable[[Callable[..., T]], Callable[..., T]]:
+def built_on(base: Callable[..., Value], **defaults: Value) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Give a function what `base` builds as its first argument, and `base`'s settings with these defaults."""
     inherited = [p.replace(default=defaults.get(p.name, p.default)) for p in keyword_parameters(base)]
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
         @functools.wraps(function)
-        def build(*arguments: Any, **settings: Any) -> T:
+        def build(*arguments: Value, **settings: Value) -> T:
             return Point(settings).call(function, Point(defaults | settings).call(base), *arguments)
 
         parameters = {p.name: p for p in [*inherited, *keyword_parameters(function)]}
@@ -165,16 +189,16 @@ def built_on(base: Callable[..., Any], **defaults: Any) -> Callable[[Callable[..
 class Point:
     """One value for each setting, and a record of those that were used."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, Value]) -> None:
         self.values = values
-        self.used: dict[str, Any] = {}
+        self.used: dict[str, Value] = {}
 
-    def get(self, key: str, default: Any) -> Any:
+    def get(self, key: str, default: Value) -> Value:
         """Each reader keeps its own default."""
         self.used[key] = self.values.get(key, default)
         return self.used[key]
 
-    def keywords(self, build: Callable[..., Any]) -> dict[str, Any]:
+    def keywords(self, build: Callable[..., Value]) -> dict[str, Value]:
         """A value for each keyword-only parameter of `build`."""
         parameters = keyword_parameters(build)
         for parameter in parameters:
@@ -182,7 +206,7 @@ class Point:
                 raise InputError(f"These settings also need a value for {parameter.name}.")
         return {parameter.name: self.get(parameter.name, parameter.default) for parameter in parameters}
 
-    def call(self, build: Callable[..., T], *arguments: Any) -> T:
+    def call(self, build: Callable[..., T], *arguments: Value) -> T:
         return build(*arguments, **self.keywords(build))
 
 

@@ -5,12 +5,12 @@ from typing import Annotated
 import numpy as np
 
 from jaxbandits.core import limits
-from jaxbandits.core.settings import Dimension, Setting, real, whole
+from jaxbandits.core.settings import Dimension, Number, Setting, whole
 from jaxbandits.data.problem import Problem, unit_rows
 from jaxbandits.environments.catalogue import key_term_vectors
 
 _MOST_ARMS_PER_KEY_TERM = 10
-_CORRELATION = real("above −1 and below 1", lambda x: abs(x) < 1)
+_CORRELATION = Number(-1, 1, above=True, below=True)
 
 
 def synthetic_problem(

@@ -7,14 +7,14 @@ import numpy as np
 
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.settings import Point, Setting, choice, real, whole
+from jaxbandits.core.settings import Number, Point, Setting, choice, whole
 
 Questions = Annotated[int, Setting(whole(0, limits.QUESTIONS), "n in n⌊t/period⌋ and in n⌊ln t⌋")]
 Period = Annotated[int, Setting(whole(1, limits.HORIZON), "Rounds between conversations, if periodic")]
 Counts = Annotated[
     Sequence[int], Setting(whole(0, limits.QUESTIONS), "Questions in rounds 1, 2, …", is_list=True)
 ]
-_RATE = real(f"a number from 0 to {limits.QUESTIONS:,}", lambda x: 0 <= x <= limits.QUESTIONS)
+_RATE = Number(0, limits.QUESTIONS)
 Rate = Annotated[float, Setting(_RATE, "Questions per round, if linear")]
 
 

@@ -17,7 +17,7 @@ from jaxbandits._xla import inner, maximum, product
 from jaxbandits.core.limits import is_wide
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Catalogue, Setup
-from jaxbandits.core.settings import Setting, real, yes_or_no
+from jaxbandits.core.settings import Number, Setting, yes_or_no
 from jaxbandits.numerics.gram import inverse_of
 from jaxbandits.policies.estimation import FitState, MaximumLikelihood
 
@@ -29,7 +29,7 @@ _SCALE_EVIDENCE = 1.5  # the given λ counts as so many well-measured directions
 Resemblance = Annotated[
     float,
     Setting(
-        real("a number from 0 to 0.9", lambda x: 0 <= x <= 0.9),
+        Number(0, 0.9),
         "The most of a taste that voi expects the arms' clusters to explain",
     ),
 ]

@@ -11,7 +11,7 @@ from jaxbandits._xla import one_run_at_a_time
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import Action, Context, Feedback, Population
-from jaxbandits.core.settings import Setting, even, one_of
+from jaxbandits.core.settings import EVEN, Setting, one_of
 from jaxbandits.numerics import gram
 from jaxbandits.numerics.kernels import rbf_or_none
 from jaxbandits.numerics.sampling import pick_best
@@ -149,7 +149,7 @@ def unified_bandit(
     solver: settings.SolverName = None,
     context_bandwidth: settings.ContextBandwidth = None,
     item_bandwidth: settings.ItemBandwidth = None,
-    kernel_features: Annotated[int, Setting(even, "Random features that stand for a kernel")] = 64,
+    kernel_features: Annotated[int, Setting(EVEN, "Random features that stand for a kernel")] = 64,
 ) -> UnifiedBandit:
     """The online policy for one of the unified models, from its settings."""
     if (intercept := intercept_of(model, intercept, "online")) not in ("penalized", "none"):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbandits.core.errors import InputError, SimulationError
-from jaxbandits.core.settings import Point, Setting, one_of, real, refit_period, whole
+from jaxbandits.core.settings import Point, Setting, one_of, refit_period, whole, word_or
 from jaxbandits.data.logs import ClickLog
 from jaxbandits.ranking import features, sessions
 from jaxbandits.ranking.baselines import BASELINES
@@ -31,11 +31,6 @@ from jaxbandits.ranking.unified import Options, Solver, replayed_rows
 from jaxbandits.unified.model import MODELS
 
 
-def _negatives(key: str, value: object) -> int | str:
-    count = real("impressions, or a whole number from 1 to 1,000", lambda x: x in range(1, 1001))
-    return "impressions" if str(value).strip().lower() == "impressions" else int(count(key, value))
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingProtocol:
     """How a model is trained. A trial reads only the settings that apply to it, with `read`."""
@@ -47,7 +42,10 @@ class TrainingProtocol:
         str, Setting(one_of(["steps", "gradient"]), "Choose ridges in steps of ten, or by gradient")
     ] = "steps"
     negatives: Annotated[
-        int | str, Setting(_negatives, "Random negatives for each training click, or impressions")
+        int | str,
+        Setting(
+            word_or("impressions", whole(1, 1000)), "Random negatives for each training click, or impressions"
+        ),
     ] = 4
     context_ids: Annotated[
         int, Setting(whole(0, 4096), "The context tells this many previous items by their id")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.settings import FRACTION, POSITIVE, Setting, one_of, real, whole
+from jaxbandits.core.settings import FRACTION, POSITIVE, Number, Setting, one_of, whole
 from jaxbandits.data.logs import NOBODY, ClickLog
 from jaxbandits.io.tables import plain_id
 
@@ -15,7 +15,7 @@ FIRST = -1
 """The previous item of a session's first event."""
 
 SESSION_GAP = 30.0
-_SHARE = real("a number from 0 to below 1", lambda x: 0 <= x < 1)
+_SHARE = Number(0, 1, below=True)
 _STAND_IN_USERS = (
     r"n/?a|#n/a|<na>|nan|null|none|nil|undefined|unknown|\(not set\)|anon|anonymous|guest|-1?|\\n"
 )

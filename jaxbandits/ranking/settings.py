@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from jaxbandits.core.settings import NOT_NEGATIVE, POSITIVE, Setting, even, one_of, settings_of
+from jaxbandits.core.settings import EVEN, NOT_NEGATIVE, POSITIVE, Setting, one_of, settings_of, word_or
 from jaxbandits.data.logs import own_log
 from jaxbandits.ranking.baselines import factorization
 from jaxbandits.ranking.experiment import TrainingProtocol
@@ -17,11 +17,6 @@ from jaxbandits.unified.settings import (
     Tolerance,
     UserRidge,
 )
-
-
-def _kernel_features(key: str, value: object) -> int | str:
-    return "exact" if str(value).strip().lower() == "exact" else even(key, value)
-
 
 RANK_SETTINGS = {
     "ridge": get_args(Ridge)[1],
@@ -38,6 +33,6 @@ RANK_SETTINGS = {
     "user_ratio": Setting(POSITIVE, "The paper's μ: the users' ridge over the items'"),
     "intercept": Setting(one_of(INTERCEPTS), "item, global, penalized, penalized+global or none"),
     "exploration": Setting(NOT_NEGATIVE, "c: rank by y + cσ"),
-    "kernel_features": Setting(_kernel_features, "Random features that stand for a kernel, or exact"),
+    "kernel_features": Setting(word_or("exact", EVEN), "Random features that stand for a kernel, or exact"),
     **settings_of(TrainingProtocol, factorization, own_log, find_sessions, split_sessions),
 }

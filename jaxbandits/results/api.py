@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.settings import real, share_of
+from jaxbandits.core.settings import Number, share_of
 from jaxbandits.execution.finished import FinishedRuns
 from jaxbandits.execution.store import Store, same_study
 from jaxbandits.execution.sweep import Sweep
@@ -73,7 +73,7 @@ def run(
         SimulationError: If a run turns non-finite.
         OSError: If the folder cannot be written. What it holds stays whole.
     """
-    interval = real("a number of at least 0", lambda x: x >= 0)("checkpoint_seconds", checkpoint_seconds)
+    interval = Number(0)("checkpoint_seconds", checkpoint_seconds)
     if out is None and share_of("shard", shard or (1, 1))[1] * jax.process_count() > 1:
         raise InputError("Shards and distributed processes need a folder, `out`, to meet in.")
     changes: dict[str, Any] = {

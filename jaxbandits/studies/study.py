@@ -14,6 +14,7 @@ from jaxbandits.core.errors import InputError, unknown
 from jaxbandits.core.protocols import kept_settings
 from jaxbandits.core.records import Population
 from jaxbandits.core.settings import (
+    Parser,
     keyword_parameters,
     listed_settings,
     one_of,
@@ -147,7 +148,7 @@ def _split_settings(settings: Any, builders: Iterable[Builder]) -> tuple[Grid, M
 _OF_THE_PROBLEM = (
     WORLD_SETTINGS.keys() - SCHEDULE_SETTINGS.keys() - {"precision", "first_seed", "link", "loss"}
 )
-_FIELDS = {
+_FIELDS: dict[str, Parser] = {
     "description": lambda key, value: str(value),
     "feedback": one_of(FAMILIES),
     "data": _data,

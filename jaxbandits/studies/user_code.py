@@ -17,7 +17,7 @@ from jax import Array
 
 from jaxbandits.core.errors import InputError, unknown
 from jaxbandits.core.protocols import diagnostics_of
-from jaxbandits.core.settings import Setting, one_of, real, whole, yes_or_no
+from jaxbandits.core.settings import Number, Parser, Setting, one_of, whole, yes_or_no
 from jaxbandits.engine.fingerprint import content_hash
 from jaxbandits.engine.metrics import METRICS
 from jaxbandits.engine.named import NamedPolicy
@@ -32,10 +32,10 @@ from jaxbandits.studies.families import SETTINGS, WORLD_SETTINGS
 REGRETS = ("regret", "weak_regret", "strong_regret")
 _COLUMNS = {"policy", "job", "user", "seed", "round", "row", "part", "cluster", "runs", "missing_runs"}
 _COLUMNS |= {"horizon", "questions_asked", "unconverged_fits", "seconds", "compile_seconds"}
-_PARSERS = {
+_PARSERS: dict[type, Parser] = {
     bool: yes_or_no,
     int: whole(-(2**31), 2**31 - 1),
-    float: real("a number", lambda x: True),
+    float: Number(),
     str: lambda key, value: str(value),
 }
 
