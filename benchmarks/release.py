@@ -1,5 +1,6 @@
 """Against another installation, in whole processes that alternate. JAXBANDITS_OTHER names its Python."""
 
+import contextlib
 import json
 import os
 import runpy
@@ -7,17 +8,36 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+import numpy as np
 
 from benchmarks.measuring import REPEATS, Row, Rows, ratio_of, timed
+from jaxbandits.studies.families import FAMILIES
 
-_PANEL = """
-import json, os
+# On one core, with the clock of the processor, so that `seconds` leaves out what other processes take.
+_PLAYER = """
+import json, os, sys, time
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
+time.perf_counter = time.process_time
 import jaxbandits
-row = jaxbandits.run({!r}, policies=[{!r}], seeds=2).summary.iloc[0]
-print(json.dumps([1e6 * row.seconds / row.runs / row.horizon, row.regret, row.regret_se]))
+for line in sys.stdin:
+    row = jaxbandits.run(**json.loads(line)).summary.iloc[0]
+    cost = 1e6 * row.seconds / row.runs / row.horizon
+    print(json.dumps([cost, row.regret, row.regret_se, row.compile_seconds]), flush=True)
 """
+_SIMULATE = """
+import time, jaxbandits
+world, policy = jaxbandits.make_environment("duel-synthetic"), jaxbandits.make_policy("conduel")
+began = time.perf_counter()
+jaxbandits.simulate(policy, world, horizon=500).regret.block_until_ready()
+print([time.perf_counter() - began])
+"""
+_SIZES: dict[str, Row] = {
+    "duel": {"study": "duel-synthetic", "users": 128, "seeds": 1},
+    "assortment": {"study": "assortment-synthetic", "users": 128, "seeds": 3},
+    "reward": {"study": "unified-synthetic"},
+}
 _CELLS = """
 import json, time, jaxbandits
 def cell(**sizes):
@@ -34,36 +54,90 @@ def _call(python: str, cache: str, *arguments: str) -> str:
         return subprocess.check_output([python, *arguments], cwd=folder, env=variables, text=True)
 
 
-def _alternately(measure: Callable[[str, str], list[float]]) -> list[tuple[list[float], ...]]:
-    """For each figure that `measure(python, empty cache)` gives, our repeats and the other's."""
+def _pythons() -> tuple[str, str]:
     if "JAXBANDITS_OTHER" not in os.environ:
         sys.exit("This part needs JAXBANDITS_OTHER to name the Python of another installation.")
+    return sys.executable, os.environ["JAXBANDITS_OTHER"]
+
+
+def _alternately(measure: Callable[[str, str], list[float]]) -> list[tuple[list[float], ...]]:
+    """For each figure that `measure(python, empty cache)` gives, our repeats and the other's."""
     found: tuple[list[list[float]], ...] = [], []
     for _ in range(REPEATS):
-        for own, python in zip(found, (sys.executable, os.environ["JAXBANDITS_OTHER"]), strict=True):
+        for side, python in zip(found, _pythons(), strict=True):
             with tempfile.TemporaryDirectory() as cache:
-                own.append(measure(python, cache))
-    return [tuple([row[place] for row in own] for own in found) for place in range(len(found[0][0]))]
+                side.append(measure(python, cache))
+    return [tuple([row[place] for row in side] for side in found) for place in range(len(found[0][0]))]
 
 
 def _compared(ours: list[float], other: list[float]) -> Row:
     return {"ours": statistics.median(ours), "other": statistics.median(other)} | ratio_of(other, ours)
 
 
+@contextlib.contextmanager
+def _player(python: str) -> Iterator[Callable[[Row], list[float]]]:
+    """A process that answers the arguments of `run` with µs a round, regret, its error and compile time."""
+    with tempfile.TemporaryDirectory() as folder:
+        variables, pipe = os.environ | {"JAXBANDITS_CACHE": folder, "PYTHONPATH": ""}, subprocess.PIPE
+        with subprocess.Popen(
+            [python, "-c", _PLAYER], stdin=pipe, stdout=pipe, cwd=folder, env=variables, text=True
+        ) as process:
+
+            def play(arguments: Row) -> list[float]:
+                assert process.stdout
+                print(json.dumps(arguments), file=process.stdin, flush=True)
+                return json.loads(process.stdout.readline())
+
+            yield play
+
+
+def _cases() -> Iterator[tuple[str, Row]]:
+    for feedback, family in FAMILIES.items():
+        for name in family.policies:
+            fewer = {"users": 16, "horizon": 500} if name == "neural-ucb" else {}
+            yield name, _SIZES[feedback] | fewer | {"policies": [name]}
+    for dimension, users, horizon in ((24, 128, 5000), (50, 128, 1000), (128, 16, 1000), (768, 1, 1000)):
+        sizes = {"users": users, "horizon": horizon, "settings": {"dimension": dimension}}
+        yield f"conduel-{dimension}", _SIZES["duel"] | sizes | {"policies": ["conduel"]}
+
+
 def other_rounds() -> Rows:
-    """µs a round on one core, against the installation in JAXBANDITS_OTHER."""
-    for study, policy in (("duel-synthetic", "conduel"), ("assortment-synthetic", "conmnl")):
-        code = _PANEL.format(study, policy)
-        costs, regrets, errors = _alternately(lambda *where, code=code: json.loads(_call(*where, "-c", code)))
-        both = {"regret": regrets[0][0], "other_regret": regrets[1][0], "regret_se": errors[0][0]}
-        yield {"policy": policy} | _compared(*costs) | both
+    """µs a round on one core, against JAXBANDITS_OTHER. JAXBANDITS_ONLY may list the rows, with commas."""
+    only = os.environ.get("JAXBANDITS_ONLY")
+    with _player(_pythons()[0]) as ours, _player(_pythons()[1]) as other:
+        for name, case in _cases():
+            if only and name not in only.split(","):
+                continue
+            seeds = ({**case.get("settings", {}), "first_seed": 100 * repeat} for repeat in range(REPEATS))
+            found = np.array([[play(case | {"settings": x}) for play in (ours, other)] for x in seeds])
+            costs, regrets, errors, compiles = found.T  # each [side, repeat]
+            yield (
+                {"case": name}
+                | _compared(*costs.tolist())
+                | {
+                    "regret": regrets[0].mean(),
+                    "other_regret": regrets[1].mean(),
+                    "regret_se": errors[0].mean() / REPEATS**0.5,
+                    "compile_s": compiles[0, 0],
+                    "other_compile_s": compiles[1, 0],
+                }
+            )
 
 
 def other_waits() -> Rows:
     """Seconds for the demo and for a notebook's cells, against the installation in JAXBANDITS_OTHER."""
     demo = "-m", "jaxbandits", *runpy.run_path("scripts/demo.py")["COMPARISON"]
-    names = "demo, cold", "demo, warm", "first cell", "other horizon", "other users", "other seeds"
+    names = (
+        "demo, cold",
+        "demo, warm",
+        "first cell",
+        "other horizon",
+        "other users",
+        "other seeds",
+        "first simulate",
+    )
     found = _alternately(lambda *where: [timed(_call, *where, *demo)[0] for _ in range(2)])
     found += _alternately(lambda *where: json.loads(_call(*where, "-c", _CELLS)))
+    found += _alternately(lambda *where: json.loads(_call(*where, "-c", _SIMULATE)))
     for name, seconds in zip(names, found, strict=True):
         yield {"wait": name} | _compared(*seconds)
