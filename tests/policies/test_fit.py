@@ -27,6 +27,22 @@ def test_the_default_fit_has_at_most_one_and_a_half_times_the_literal_regret(pol
     assert not fast["unconverged_fits"].any()
 
 
+@pytest.mark.parametrize(("ridge", "scale", "typical"), [(0.001, 1, 0.5), (0.1, 6, 0.3), (10, 1, 0.01)])
+@pytest.mark.parametrize("policy", STUDIES)
+def test_between_refits_the_estimate_stays_near_the_exact_fit(policy, ridge, scale, typical):
+    """Regret is too blunt for this. Without the online step, the median is 0.8 to 1.7 standard errors."""
+    world = {
+        "dimension": 6,
+        "arm_count": 200,
+        "key_term_count": 20,
+        "pool_size": 10,
+        "preference_scale": scale,
+    }
+    table = jaxbandits.trace(STUDIES[policy], policy, horizon=250, settings=world | {"regularization": ridge})
+    residuals = table.query("round > 64")["solver_residual"]
+    assert residuals.median() < typical and residuals.max() < 1
+
+
 def test_a_tiny_ridge_does_not_throw_the_estimate_away():
     # Never learning has 3.2, and an unguarded online step 60.
     assert regrets("conmnl", horizon=500, dimension=6, regularization=0.001)["regret"].item() < 3
