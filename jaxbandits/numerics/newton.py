@@ -45,13 +45,17 @@ def minimize(
 ) -> Iterate:
     """Minimise loss(θ) + regularization·‖θ‖²/2 in `steps`, and up to `further` more until it has converged.
 
+    With `further` steps allowed, it also skips those that could change θ only by rounding.
+
     A trial that raises the loss uses up a step and shortens the next, so the result is never worse than
     the start. `regularization` is a number, or one for each feature.
     """
     rounding = 8 * jnp.finfo(start.dtype).eps
+    negligible = 128 * rounding if further else -1  # standard errors
 
     def goes_on(count: Array, best: Iterate) -> Array:
-        return (count <= steps) | (count <= steps + further) & (best.decrement > CONVERGED)
+        is_planned = (count == 0) | (count <= steps) & ~(best.decrement <= negligible)
+        return is_planned | (count <= steps + further) & (best.decrement > CONVERGED)
 
     def attempt(carry: tuple[Array, Iterate, Array]) -> tuple[Array, Iterate, Array]:
         count, best, length = carry
