@@ -7,6 +7,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ def pytree(cls: type[T]) -> type[T]:
         children, values = flatten(node)
         return list(zip(map(jax.tree_util.GetAttrKey, traced), children, strict=True)), values
 
-    def unflatten(values: tuple[Any, ...], children: Iterable[Any]) -> T:
+    def unflatten(values: tuple[object, ...], children: Iterable[object]) -> T:
         return frozen(**dict(zip([*fixed, *traced], [*values, *children], strict=True)))
 
     jax.tree_util.register_pytree_with_keys(frozen, flatten_with_keys, unflatten, flatten)
@@ -54,28 +55,28 @@ class Static:
     value: Any = static()
 
 
-def record(buffers: Any, position: jax.Array, rows: Any) -> Any:
+def record(buffers: PyTree, position: jax.Array, rows: PyTree) -> PyTree:
     """Write each leaf of `rows` at one position of its buffer."""
     write = partial(jax.lax.dynamic_update_index_in_dim, index=position, axis=0, allow_negative_indices=False)
     return jax.tree.map(write, buffers, rows)
 
 
-def shapes_of(tree: Any) -> tuple[Hashable, Hashable]:
+def shapes_of(tree: PyTree) -> tuple[Hashable, Hashable]:
     """Trees with equal shapes can share a compiled program."""
     leaves, structure = jax.tree.flatten(tree)
     return structure, tuple(map(np.shape, leaves))
 
 
-def is_key(leaf: Any) -> bool:
+def is_key(leaf: PyTree) -> bool:
     return jax.dtypes.issubdtype(jax.numpy.result_type(leaf), jax.dtypes.prng_key)
 
 
-def on_host(tree: Any) -> list[np.ndarray]:
+def on_host(tree: PyTree) -> list[np.ndarray]:
     """The leaves as arrays that can be stored."""
     return [np.asarray(jax.random.key_data(x) if is_key(x) else x) for x in jax.tree.leaves(tree)]
 
 
-def restored(like: T, stored: Iterable[Any]) -> T:
+def restored(like: T, stored: Iterable[PyTree]) -> T:
     """The inverse of `on_host`."""
     leaves, structure = jax.tree.flatten(like)
     arrays = (
@@ -85,7 +86,7 @@ def restored(like: T, stored: Iterable[Any]) -> T:
     return jax.tree.unflatten(structure, arrays)
 
 
-def named_leaves(name: str, tree: Any) -> dict[str, Any]:
+def named_leaves(name: str, tree: PyTree) -> dict[str, jax.Array]:
     return {name + jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
@@ -94,16 +95,16 @@ def as_arrays(tree: T) -> T:
     return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf, jax.numpy.result_type(leaf)), tree)
 
 
-def in_precision(tree: Any) -> Any:
+def in_precision(tree: PyTree) -> PyTree:
     """Every leaf as an array, and those that hold floats in the precision that is in force."""
 
-    def convert(leaf: Any) -> jax.Array:
+    def convert(leaf: PyTree) -> jax.Array:
         is_float = jax.numpy.issubdtype(jax.numpy.result_type(leaf), np.floating)
         return jax.numpy.asarray(leaf, float) if is_float else jax.numpy.asarray(leaf)
 
     return jax.tree.map(convert, tree)
 
 
-def floats(values: Any) -> jax.Array:
+def floats(values: ArrayLike) -> jax.Array:
     """In the precision that is in force. `jnp.asarray` would compile a conversion for each shape."""
     return jax.device_put(np.asarray(values, jax.dtypes.canonicalize_dtype(float)))

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -39,11 +38,11 @@ def _check_signs(log: BanditLog) -> None:
         )
 
 
-def _hands_on_notes(policy: Policy[Any], population: Population) -> bool:
+def _hands_on_notes(policy: Policy, population: Population) -> bool:
     """Whether a user's policy hands a note from `select` to `update`. Its shapes are checked too."""
     check_shapes(policy, Visitors(1.0, population))
 
-    def trace() -> Any:
+    def trace() -> object:
         context, key = placeholder_context(population), jax.random.key(0)
         state = first_state(policy, key, population, 8)
         if isinstance(policy, GivesChances):
@@ -145,7 +144,9 @@ class Jobs:
                 f"{trial.name} hands a note from `select` to `update`, which may hold only for its own "
                 "choice. So it learns only from the rows where that is the logged item."
             )
-        explorations = np.array([own.settings["exploration"] for own in trials]) if len(trials) > 1 else None
+        explorations = (
+            np.array([each.settings["exploration"] for each in trials]) if len(trials) > 1 else None
+        )
         scored = Progressive(policy, trial.takes_signs, explorations, self._noting[alike])
         shared = {key: x for key, x in trial.swept.items() if explorations is None or key != "exploration"}
         return self._job(dataclasses.replace(trial, swept=shared), scored, self._scored, len(self.log))

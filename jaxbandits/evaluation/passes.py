@@ -1,14 +1,14 @@
 """The two ways to take a policy through a log. Each wraps it as a policy that the engine plays."""
 
 import dataclasses
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.core.protocols import diagnostics_of, refitter
-from jaxbandits.core.pytree import pytree, static
+from jaxbandits.core.pytree import PyTree, pytree, static
 from jaxbandits.core.records import Action, Context, Feedback
 from jaxbandits.engine.history import first_state
 from jaxbandits.evaluation.world import LoggedRows, Played
@@ -26,12 +26,12 @@ class GivesChances(Protocol[Seen]):
 
 
 class PassState(NamedTuple):
-    own: Any  # the policy's
+    inner: PyTree  # the policy's
     rows: Array  # those that it has learnt from, or in a replay the candidates that it has passed
     diagnostics: dict[str, Array]
 
 
-def _where(condition: Array, chosen: Any, other: Any) -> Any:
+def _where(condition: Array, chosen: PyTree, other: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
@@ -41,7 +41,7 @@ def _is_on_offer(action: Action, log: LoggedRows) -> Array:
 
 @pytree
 class _Pass:
-    policy: Any
+    policy: PyTree
     has_signs: bool = static(default=False)  # the policy takes rewards of ±1
 
     @property
@@ -49,8 +49,8 @@ class _Pass:
         return self.policy.refit_every if refitter(self.policy) else None
 
     def init(self, key: Array, setup: LoggedRows, capacity: int) -> PassState:
-        own = first_state(self.policy, key, setup.population, capacity)
-        return PassState(own, jnp.int32(0), diagnostics_of(self.policy, own))
+        inner = first_state(self.policy, key, setup.population, capacity)
+        return PassState(inner, jnp.int32(0), diagnostics_of(self.policy, inner))
 
     def _lesson(
         self, context: Context, action: Action, feedback: Feedback
@@ -60,11 +60,11 @@ class _Pass:
             feedback = dataclasses.replace(feedback, reward=signs)
         return context.setup.context_of(action.note.row, context), action.note.action, feedback
 
-    def observation(self, state: PassState, context: Context, action: Action, feedback: Feedback) -> Any:
-        return self.policy.observation(state.own, *self._lesson(context, action, feedback))
+    def observation(self, state: PassState, context: Context, action: Action, feedback: Feedback) -> PyTree:
+        return self.policy.observation(state.inner, *self._lesson(context, action, feedback))
 
-    def refit(self, state: PassState, history: Any, count: Array, setup: LoggedRows) -> PassState:
-        return state._replace(own=self.policy.refit(state.own, history, count, setup.population))
+    def refit(self, state: PassState, history: PyTree, count: Array, setup: LoggedRows) -> PassState:
+        return state._replace(inner=self.policy.refit(state.inner, history, count, setup.population))
 
 
 @pytree
@@ -76,7 +76,7 @@ class Progressive(_Pass):
     less that item's. The chance is NaN if the policy's answer is invalid.
     """
 
-    explorations: Any = None  # [variants], in place of the policy's own
+    explorations: PyTree = None  # [variants], in place of the policy's own
     learns_own_choices: bool = static(default=False)  # only from rows where it chose the logged item
 
     def _clock(self, state: PassState, context: Context) -> Context:
@@ -88,36 +88,39 @@ class Progressive(_Pass):
         log, row = context.setup, context.round - 1
         seen, logged = log.context_of(row, self._clock(state, context)), jnp.asarray(log.shown)[row]
 
-        def score(policy: Any) -> tuple[Action, dict[str, Array]]:
-            own = policy.select(key, state.own, seen)
+        def score(policy: PyTree) -> tuple[Action, dict[str, Array]]:
+            choice = policy.select(key, state.inner, seen)
             if isinstance(policy, GivesChances):
-                chances = jnp.asarray(policy.chances(state.own, seen), float)
+                chances = jnp.asarray(policy.chances(state.inner, seen), float)
                 chance, advantage = chances[logged], (chances * log.advantage(row, slice(None))).sum()
                 is_valid = (chances >= 0).all() & (abs(chances.sum() - 1) < 1e-3)
             else:
-                chance, advantage = (own.index[0] == logged).astype(float), log.advantage(row, own.index[0])
-                is_valid = _is_on_offer(own, log)
-            return own, {"chance": jnp.where(is_valid, chance, jnp.nan), "advantage": advantage}
+                chance, advantage = (
+                    (choice.index[0] == logged).astype(float),
+                    log.advantage(row, choice.index[0]),
+                )
+                is_valid = _is_on_offer(choice, log)
+            return choice, {"chance": jnp.where(is_valid, chance, jnp.nan), "advantage": advantage}
 
         if self.explorations is None:
-            own, measures = score(self.policy)
+            choice, measures = score(self.policy)
         else:
-            own, measures = jax.vmap(lambda c: score(dataclasses.replace(self.policy, exploration=c)))(
+            choice, measures = jax.vmap(lambda c: score(dataclasses.replace(self.policy, exploration=c)))(
                 self.explorations
             )
         measures = jax.tree.map(jnp.atleast_1d, measures)
-        lesson = Action.showing(logged[None], "click", note=own.note)
-        agrees = own.index[0] == logged if self.learns_own_choices else None
+        lesson = Action.showing(logged[None], "click", note=choice.note)
+        agrees = choice.index[0] == logged if self.learns_own_choices else None
         return Action.showing(logged[None], "click", note=Played(row, lesson, measures, agrees))
 
     def update(self, state: PassState, context: Context, action: Action, feedback: Feedback) -> PassState:
-        own = self.policy.update(state.own, *self._lesson(self._clock(state, context), action, feedback))
+        inner = self.policy.update(state.inner, *self._lesson(self._clock(state, context), action, feedback))
         if not self.learns_own_choices:
-            return state._replace(own=own)
-        return _where(action.note.progress, state._replace(own=own, rows=state.rows + 1), state)
+            return state._replace(inner=inner)
+        return _where(action.note.progress, state._replace(inner=inner, rows=state.rows + 1), state)
 
     def diagnostics(self, state: PassState) -> dict[str, Array]:
-        return diagnostics_of(self.policy, state.own)
+        return diagnostics_of(self.policy, state.inner)
 
 
 @pytree
@@ -133,12 +136,14 @@ class Replay(_Pass):
         log = context.setup
 
         def attempt(row: Array) -> tuple[Array, Action, Array]:
-            own = self.policy.select(jax.random.fold_in(key, row), state.own, log.context_of(row, context))
-            is_valid = _is_on_offer(own, log)
-            agrees = own.index[0] == jnp.asarray(log.shown)[row]
-            return (row == EXHAUSTED) | ~is_valid | agrees, own, is_valid
+            choice = self.policy.select(
+                jax.random.fold_in(key, row), state.inner, log.context_of(row, context)
+            )
+            is_valid = _is_on_offer(choice, log)
+            agrees = choice.index[0] == jnp.asarray(log.shown)[row]
+            return (row == EXHAUSTED) | ~is_valid | agrees, choice, is_valid
 
-        def search(carry: Any) -> Any:
+        def search(carry: PyTree) -> PyTree:
             # The state rests until a row is kept, so a window of rows can be tried side by side.
             rows = jax.lax.dynamic_slice_in_dim(log.candidates, carry[1], WINDOW)
             stops, *answers = jax.vmap(attempt)(rows)
@@ -146,19 +151,21 @@ class Replay(_Pass):
             passed = jnp.where(stops[first], first + (rows[first] != EXHAUSTED), WINDOW)
             return stops[first], carry[1] + passed, *jax.tree.map(lambda x: x[first], (rows, *answers))
 
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(search, (False, state.rows)))
-        found: Any = jax.lax.while_loop(lambda carry: ~carry[0], search, (blank[0], state.rows, *blank[2:]))
-        _, count, row, own, is_valid = found
-        item = jnp.clip(own.index, 0, log.items - 1)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(search, (False, state.rows)))
+        found: PyTree = jax.lax.while_loop(
+            lambda carry: ~carry[0], search, (zeros[0], state.rows, *zeros[2:])
+        )
+        _, count, row, choice, is_valid = found
+        item = jnp.clip(choice.index, 0, log.items - 1)
         measures = {"row": row, "is_valid": (is_valid | (row == EXHAUSTED)).astype(jnp.int32)}
-        played = Played(row, dataclasses.replace(own, index=item), measures, count)
+        played = Played(row, dataclasses.replace(choice, index=item), measures, count)
         return Action.showing(item, "click", note=played)
 
     def update(self, state: PassState, context: Context, action: Action, feedback: Feedback) -> PassState:
-        own = self.policy.update(state.own, *self._lesson(context, action, feedback))
+        inner = self.policy.update(state.inner, *self._lesson(context, action, feedback))
         # The rounds past the log's end count for nothing.
-        counts = _where(action.note.row == EXHAUSTED, state.diagnostics, diagnostics_of(self.policy, own))
-        return PassState(own, action.note.progress, counts)
+        counts = _where(action.note.row == EXHAUSTED, state.diagnostics, diagnostics_of(self.policy, inner))
+        return PassState(inner, action.note.progress, counts)
 
     def diagnostics(self, state: PassState) -> dict[str, Array]:
         return state.diagnostics

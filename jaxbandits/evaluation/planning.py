@@ -1,7 +1,7 @@
 """From policies and settings to the points of a grid. Bad input is found here, before the log is read."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from jaxbandits.core.errors import InputError
 from jaxbandits.core.protocols import Clairvoyant, Policy
 from jaxbandits.core.settings import (
     Point,
+    Value,
     grid_of,
     label_of,
     listed_settings,
@@ -36,9 +37,9 @@ class PolicyTrial:
     """One policy at one point of the grid."""
 
     name: str
-    policy: Policy[Any]
-    settings: dict[str, Any]  # all that apply, defaults too
-    swept: dict[str, Any]  # those of them that the grid varies
+    policy: Policy
+    settings: dict[str, Value]  # all that apply, defaults too
+    swept: dict[str, Value]  # those of them that the grid varies
     is_own: bool
 
     @property
@@ -57,7 +58,7 @@ class EvaluationPlan:
     settings: LogSettings
 
 
-def _builder(thing: Any) -> tuple[Builder, dict[str, Any]]:
+def _builder(thing: Any) -> tuple[Builder, dict[str, Value]]:
     """With the settings that `make_policy` was given."""
     presets = {}
     if isinstance(thing, NamedPolicy):
@@ -81,16 +82,16 @@ def _listed(policies: Any) -> dict[str, Any]:
     return labelled(part for x in things for part in (x.split(",") if isinstance(x, str) else [x]))
 
 
-def plan_evaluation(policies: Policies | None, settings: Mapping[str, Any]) -> EvaluationPlan:
+def plan_evaluation(policies: Policies | None, settings: Mapping[str, Value]) -> EvaluationPlan:
     if not (things := _listed(DEFAULT_POLICIES if policies is None else policies)):
         raise InputError("policies must list at least one name.")
     builders = {name: _builder(name if thing is None else thing) for name, thing in things.items()}
     known = settings_of(*BUILT_IN.values(), *(build for build, _ in builders.values())) | EVALUATE_SETTINGS
     given = listed_settings(settings, known)
 
-    def parsed(*owners: Any) -> dict[str, tuple[Any, ...]]:
-        own = settings_of(*owners)
-        return parse_settings({key: values for key, values in given.items() if key in own}, own)
+    def parsed(*owners: Callable[..., object]) -> dict[str, tuple[Value, ...]]:
+        known = settings_of(*owners)
+        return parse_settings({key: values for key, values in given.items() if key in known}, known)
 
     for key, values in (of_log := parsed(LogSettings)).items():
         if len(values) > 1:

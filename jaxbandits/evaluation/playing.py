@@ -93,12 +93,19 @@ def play_jobs(jobs: Sequence[Job], judge: Judge[T], bar: Progress) -> dict[Job, 
 
     while left:
         coming, left = left[:_BATCHES_AT_ONCE], left[_BATCHES_AT_ONCE:]
-        blocks = [(own, block) for own in coming for block in split(1, own.batch.lanes, own.shape)]
+        blocks = [
+            (simulation, block)
+            for simulation in coming
+            for block in split(1, simulation.batch.lanes, simulation.shape)
+        ]
         placed = [(*pair, executor.device(place)) for place, pair in enumerate(blocks)]
-        needed = {(own.signature, device): partial(own.compile, device) for own, _, device in placed}
+        needed = {
+            (simulation.signature, device): partial(simulation.compile, device)
+            for simulation, _, device in placed
+        }
         bar.update(task, description="Compiling")
         executor.compile(list(needed.values()))
-        tasks = [(device, partial(play, own, block, device)) for own, block, device in placed]
-        executor.play(tasks, max(own.block_bytes for own in coming) + MEASURE_BYTES)
+        tasks = [(device, partial(play, simulation, block, device)) for simulation, block, device in placed]
+        executor.play(tasks, max(simulation.block_bytes for simulation in coming) + MEASURE_BYTES)
     bar.remove_task(task)
     return verdicts

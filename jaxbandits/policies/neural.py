@@ -67,9 +67,9 @@ def network(weights: Weights, features: Array) -> Pass:
 def _widths(seen: Pass, diagonal: Weights, anchor: Array) -> Array:
     """‖g(x) − g(x_anchor)‖_{V⁻¹} [n], with the square expanded so that no g is ever formed."""
     squares = jnp.zeros_like(seen.utilities)
-    for inputs, slopes, own in zip(seen.inputs, seen.slopes, diagonal, strict=True):
-        lengths = (inputs**2 @ (1 / own) * slopes**2).sum(1)
-        products = (inputs * inputs[anchor]) @ (1 / own) * slopes @ slopes[anchor]
+    for inputs, slopes, entries in zip(seen.inputs, seen.slopes, diagonal, strict=True):
+        lengths = (inputs**2 @ (1 / entries) * slopes**2).sum(1)
+        products = (inputs * inputs[anchor]) @ (1 / entries) * slopes @ slopes[anchor]
         squares += lengths + lengths[anchor] - 2 * products
     return jnp.sqrt(jnp.where(jnp.arange(len(squares)) == anchor, 0, jnp.maximum(squares, 0)))
 
@@ -100,8 +100,8 @@ class NeuralUcb:
     def init(self, key: Array, setup: Setup, capacity: int) -> NeuralState:
         units, rows = self.hidden_units, min(capacity, self.remembered_duels)
         first, second = (
-            jnp.pad(normal(own, inputs, units), ((0, 1), (0, 0)))
-            for own, inputs in zip(split(key), (setup.dimension, units), strict=True)
+            jnp.pad(normal(part, inputs, units), ((0, 1), (0, 0)))
+            for part, inputs in zip(split(key), (setup.dimension, units), strict=True)
         )
         start = Weights(first, second, jnp.zeros((units, 1)))
         diagonal = jax.tree.map(lambda layer: jnp.full_like(layer, self.regularization), start)

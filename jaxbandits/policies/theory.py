@@ -1,13 +1,13 @@
 """ConDuel and ConMNL with the radii that Yang et al. prove. `exploration` multiplies the radius."""
 
 import dataclasses
-from typing import Annotated, Any, cast
+from typing import Annotated, cast
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.pytree import Scalar, pytree
+from jaxbandits.core.pytree import PyTree, Scalar, pytree
 from jaxbandits.core.records import Action, Belief, Context, Feedback, Setup
 from jaxbandits.core.settings import FRACTION, Setting, built_on
 from jaxbandits.numerics.gram import whitener_of
@@ -65,7 +65,7 @@ class DuelTheory(AroundFit):
             fit, project_linearized(fit.theta, root.T @ root, fit.gram_whitener, self.norm_bound)
         )
 
-    def refit(self, state: ProjectedState, history: Any, count: Array, setup: Setup) -> ProjectedState:
+    def refit(self, state: ProjectedState, history: PyTree, count: Array, setup: Setup) -> ProjectedState:
         def loss(theta: Array) -> Expansion:
             return with_ridge(
                 expand_history(self.fit.likelihood, theta, readable(history, setup), count),

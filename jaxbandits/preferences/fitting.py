@@ -1,7 +1,7 @@
 """Maximum-likelihood fits to logged preferences."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandits.core.errors import InputError, unknown
+from jaxbandits.core.pytree import PyTree
 from jaxbandits.core.validation import numbers, require
 from jaxbandits.numerics.newton import minimize
 from jaxbandits.preferences.likelihoods import (
@@ -32,7 +33,9 @@ class Fit(NamedTuple):
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 3))
-def _optimum(likelihood: Any, observations: Any, regularization: Array, steps: int) -> tuple[Fit, Array]:
+def _optimum(
+    likelihood: Likelihood, observations: PyTree, regularization: Array, steps: int
+) -> tuple[Fit, Array]:
     """The fit, and the whitener of its Hessian."""
     rows = jax.vmap(likelihood.design)(observations)
     start = jnp.zeros(rows.shape[-1], rows.dtype)
@@ -46,11 +49,13 @@ def _optimum(likelihood: Any, observations: Any, regularization: Array, steps: i
 
 @_optimum.defjvp
 @jax.default_matmul_precision("highest")
-def _implicit_jvp(likelihood: Any, steps: int, primals: Any, changes: Any) -> Any:
+def _implicit_jvp(
+    likelihood: Likelihood, steps: int, primals: PyTree, changes: PyTree
+) -> tuple[tuple[Fit, Array], tuple[Fit, Array]]:
     """The loss's gradient stays zero, so dθ = −H⁻¹·(its change at a fixed θ)."""
     fit, whitener = _optimum(likelihood, *primals, steps)
 
-    def gradient(theta: Array, observations: Any, regularization: Array) -> Array:
+    def gradient(theta: Array, observations: PyTree, regularization: Array) -> Array:
         return expand(likelihood, theta, observations).gradient + regularization * theta
 
     _, forcing = jax.jvp(functools.partial(gradient, fit.theta), primals, changes)
@@ -62,11 +67,11 @@ def _implicit_jvp(likelihood: Any, steps: int, primals: Any, changes: Any) -> An
 
 @functools.partial(jax.jit, static_argnames="steps")
 @jax.default_matmul_precision("highest")
-def _solve(likelihood: Likelihood, observations: Any, regularization: Array, steps: int) -> Fit:
+def _solve(likelihood: Likelihood, observations: PyTree, regularization: Array, steps: int) -> Fit:
     return _optimum(likelihood, observations, regularization, steps)[0]
 
 
-def _fit(likelihood: Likelihood, observations: Any, regularization: Any, steps: int) -> Fit:
+def _fit(likelihood: Likelihood, observations: PyTree, regularization: ArrayLike, steps: int) -> Fit:
     ridge = numbers("regularization", regularization, *["d"] * (np.ndim(regularization) > 0))
     require("regularization", ridge, ridge >= 0, "it must be at least 0")
     if ridge.ndim and len(ridge) != (dimension := jax.tree.leaves(observations)[0].shape[-1]):
