@@ -60,9 +60,16 @@ def columns(vectors: Array) -> Array:
     )
 
 
+@jax.jit
 def product(matrix: Array, other: Array) -> Array:
-    """matrix[m, d] @ other[d, n], by `inner`."""
-    return matrix @ other if len(other) > MOST_WRITTEN_OUT else inner(matrix.T[:, :, None], other[:, None])
+    """matrix[m, d] @ other[d, n]. Written out as in `inner`, it takes a CPU two thirds of the time."""
+    if len(other) > MOST_WRITTEN_OUT:
+        return matrix @ other
+
+    def written_out() -> Array:
+        return functools.reduce(jnp.add, (matrix[:, k, None] * row for k, row in enumerate(other)))
+
+    return jax.lax.platform_dependent(cpu=written_out, default=lambda: matrix @ other)
 
 
 def in_order(rows: Array) -> Array:

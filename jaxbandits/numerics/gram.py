@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandits._xla import columns, inner, product
+from jaxbandits._xla import inner
 from jaxbandits.core.limits import is_wide
 from jaxbandits.core.pytree import Scalar
 from jaxbandits.numerics.indexing import take_clipped
@@ -97,7 +97,7 @@ def inverse_of(whitener: Array) -> Array:
 
 def squared_widths(vectors: Array, whitener: Array) -> Array:
     """xᵀM⁻¹x for each row of vectors[n, d]. If a batch shares the vectors, this is one matrix product."""
-    points = product(whitener, columns(vectors))
+    points = whitener @ vectors.T
     return inner(points, points)
 
 
