@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
+import jax
 from jax import Array
 
+from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import PyTree
 from jaxbandits.core.records import Action, AnySetup, Context, Feedback, Offer, Setup
 
@@ -176,7 +178,7 @@ class MeasuresError(Protocol):
 class KeepsSettings(Protocol):
     @property
     def study_settings(self) -> tuple[tuple[str, Any], ...]:
-        """The schedule of questions and the first seed of the study that it was made from."""
+        """What it was made with that a study or a policy reads, such as the schedule and the link."""
 
 
 def user_count(environment: Environment) -> int:
@@ -188,7 +190,16 @@ def truth_at(environment: Environment, truth: Any, round: Array) -> Any:
 
 
 def kept_settings(environment: object) -> dict[str, Any]:
-    return dict(environment.study_settings) if isinstance(environment, KeepsSettings) else {}
+    """The `study_settings` of an environment, or else of those that it holds in its fields."""
+    kept: dict[str, Any] = {}
+    for part in jax.tree.leaves(environment, is_leaf=lambda node: isinstance(node, KeepsSettings)):
+        for key, value in part.study_settings if isinstance(part, KeepsSettings) else ():
+            if kept.setdefault(key, value) != value:
+                raise InputError(
+                    f"The environment holds worlds with {key}={kept[key]!r} and {key}={value!r}. Make them "
+                    "agree, or give it a property `study_settings` with the (key, value) pairs that count."
+                )
+    return kept
 
 
 @runtime_checkable

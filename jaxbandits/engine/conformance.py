@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +11,20 @@ from jax import Array
 
 from jaxbandits._xla import quick_jit
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.protocols import Clairvoyant, Environment, Policy, asker, truth_at
-from jaxbandits.core.pytree import named_leaves, shapes_of
-from jaxbandits.core.records import Action, Context, Population
-from jaxbandits.core.streams import Stream, stream_key
-from jaxbandits.engine.blame import blaming, check_leaves, type_of
-from jaxbandits.engine.history import first_state
-from jaxbandits.engine.rollout import is_finite, rollout
-from jaxbandits.engine.step import VALID_ACTIONS, Moment, Run
+from jaxbandits.core.protocols import Clairvoyant, Environment, Policy, asks, diagnostics_of, refitter
+from jaxbandits.core.pytree import PyTree, as_arrays, named_leaves, shapes_of
+from jaxbandits.core.records import Action, AnySetup, Population
+from jaxbandits.core.streams import Stream
+from jaxbandits.engine.blame import blaming, check_leaves, check_unchanged, type_of, watched
+from jaxbandits.engine.rollout import Carry, Saved, is_finite, rollout, start
+from jaxbandits.engine.step import VALID_ACTIONS, Moment, Run, StepInfo, Turn, step
 from jaxbandits.engine.timetable import Timetable
 
+_FOR_REFITS = ("refit", "observation", "refit_every")
 
-def _same_structure(one: Any, other: Any) -> bool:
-    return shapes_of(one)[0] == shapes_of(other)[0]
+
+class _WatchedOracle(SimpleNamespace, Clairvoyant):
+    """The watched methods of a policy that is given the true utilities."""
 
 
 def check_fields(policy: object) -> None:
@@ -31,16 +32,20 @@ def check_fields(policy: object) -> None:
         if not callable(getattr(policy, method, None)):
             raise InputError(f"A policy needs the methods init, select and update; this has no `{method}`.")
     check_leaves("policy", policy)
+    lacking = [name for name in _FOR_REFITS if not hasattr(policy, name)]
+    if lacking and {"refit", "observation"}.difference(lacking):
+        raise InputError(f"A policy that refits needs {', '.join(_FOR_REFITS)}; this has no `{lacking[0]}`.")
+    every = fit.refit_every if (fit := refitter(policy)) else 1
+    if not (every >= 1 if isinstance(every, int) else isinstance(every, str) and every == "doubling"):
+        raise InputError(f'refit_every must be a static whole number or "doubling", but is {every!r}.')
 
 
-def _check_action(action: Any, method: str, setup: Any) -> None:
+def _check_action(action: object, method: str, setup: AnySetup) -> None:
     if not isinstance(action, Action):
         raise InputError(f"`{method}` must return an Action, but returned a {type(action).__name__}.")
     slots = {"click": 1}
     if not isinstance(setup, Population):
-        slots = (
-            slots | {"pair": 2} if setup.question_kind == "pair" else {setup.question_kind: setup.set_size}
-        )
+        slots = {"click": 1, "pair": 2} if (kind := setup.question_kind) == "pair" else {kind: setup.set_size}
     if action.kind not in slots:
         raise InputError(
             f"`{method}` gave the kind {action.kind!r}, but these users take: {', '.join(slots)}."
@@ -57,57 +62,45 @@ def _check_action(action: Any, method: str, setup: Any) -> None:
         raise InputError(f"An action from `{method}` must have is_question={method == 'ask'}.")
 
 
-def _check_state(before: Any, after: Any) -> None:
-    if not _same_structure(before, after):
-        raise InputError(
-            f"`update` changed the state's structure from {jax.tree.structure(before)} to "
-            f"{jax.tree.structure(after)}. It must return what `init` does, with new values."
-        )
-    for (name, old), new in zip(named_leaves("state", before).items(), jax.tree.leaves(after), strict=True):
-        if type_of(old) != type_of(new):
-            raise InputError(
-                f"`update` changed {name} from {type_of(old)} to {type_of(new)}. Shapes and types must stay "
-                "as `init` made them; for a history, make room for `capacity` rows there."
-            )
+def first_step(run: Run, is_question: bool = False) -> tuple[Carry, StepInfo]:
+    """A run's start, and what its first round or question gives. It is traced for its shapes."""
+    carry, key, one = start(run, capacity=8, page=8), run.key(Stream.INIT), run.seed * 0 + 1
+    return carry, step(run, carry.run_state, Turn(one, one - 1, run.draw(one), key, key), is_question)[1]
 
 
-def check_shapes(policy: Policy, environment: Environment) -> None:
-    """Nothing is compiled, so this is quick."""
+def check_shapes(policy: Policy, environment: Environment) -> list[str]:
+    """The names of the policy's diagnostics. Nothing is compiled, so this is quick."""
     check_fields(policy)
+    setup, fit = environment.setup, refitter(policy)
 
-    def trace(policy: Policy, zero: Array) -> None:
-        key = stream_key(Stream.SELECT, zero)
-        truth = truth_at(environment, environment.init(key, zero), zero)
-        context = Context(
-            environment.setup,
-            environment.offer(truth, environment.draw(key)).completed(),
-            zero + 1,
-            zero,
-            zero + 8,
-            key,
+    def trace(policy: Policy, zero: Array) -> dict[str, Array]:
+        methods = watched(
+            policy,
+            init=lambda state, *_: as_arrays(state),
+            select=lambda action, *_: _check_action(action, "select", setup),
+            ask=lambda action, *_: _check_action(action, "ask", setup),
+            update=lambda after, before, *_: check_unchanged("update", "state", after, before),
+        ) | watched(
+            refitter(policy),
+            observation=lambda row, *_: as_arrays(row),
+            refit=lambda after, before, *_: check_unchanged("refit", "state", after, before),
         )
-        with blaming("init"):
-            state = first_state(policy, key, environment.setup, 8)
-        for method, act in (
-            ("select", policy.select),
-            ("ask", environment.setup.has_key_terms and asker(policy)),
-        ):
-            if act:
-                with blaming(method):
-                    action = act(
-                        key,
-                        context.offer.features[:, 0] if isinstance(policy, Clairvoyant) else state,
-                        context,
-                    )
-                _check_action(action, method, environment.setup)
-                with blaming("update"):
-                    feedback = environment.respond(key, truth, context, action)
-                    _check_state(state, policy.update(state, context, action, feedback))
+        kind = _WatchedOracle if isinstance(policy, Clairvoyant) else SimpleNamespace
+        twin = kind(**methods, refit_every=fit and fit.refit_every)
+        for is_question in {False, asks(policy, setup)}:
+            carry, _ = first_step(Run(twin, environment, zero, zero, zero + 8, (), True), is_question)
+        if fit:
+            twin.refit(carry.run_state.state, carry.history, zero + 1, setup)
+        with blaming("diagnostics"):
+            counts = diagnostics_of(policy, carry.run_state.state)
+            for name in (name for name, count in counts.items() if jnp.shape(count)):
+                raise InputError(f"The diagnostic {name!r} must be one number, not {type_of(counts[name])}.")
+        return counts
 
-    jax.eval_shape(trace, policy, np.int32(0))
+    return list(jax.eval_shape(trace, policy, np.int32(0)))
 
 
-def _static_fields(name: str, node: Any) -> Iterator[tuple[str, Any]]:
+def _static_fields(name: str, node: PyTree) -> Iterator[tuple[str, object]]:
     for field in dataclasses.fields(node) if dataclasses.is_dataclass(node) else ():
         path, value = f"{name}.{field.name}", getattr(node, field.name)
         yield from [(path, value)] if field.metadata.get("static") else _static_fields(path, value)
@@ -121,7 +114,7 @@ def check_recompilation(policy: Policy, rebuilt: Policy) -> None:
                 f"{name} is static, so each new value compiles the policy again, and it has no gradient. "
                 "Make it an ordinary field."
             )
-    if not _same_structure(policy, rebuilt):
+    if shapes_of(policy)[0] != shapes_of(rebuilt)[0]:
         raise InputError(
             "The same settings gave two policies that differ, so each would be compiled anew. Define classes "
             "and functions at the top of the module, not inside the function that builds the policy."
@@ -134,19 +127,15 @@ def check_play(policy: Policy, environment: Environment, questions: np.ndarray) 
     def finite(moment: Moment) -> dict[str, Array]:
         return {name: is_finite(leaf) for name, leaf in named_leaves("state", moment.state).items()}
 
-    def play(policy: Policy, environment: Environment, zero: Array) -> Any:
+    def play(policy: Policy, environment: Environment, zero: Array) -> tuple[Carry, Saved]:
         metrics = ("finite", finite), ("action", lambda moment: dataclasses.replace(moment.action, note=None))
         return rollout(Run(policy, environment, zero, zero, zero + len(questions), metrics, True), timetable)
 
     timetable = Timetable(policy, questions)
     last, (measures, _) = quick_jit(play)(policy, environment, np.int32(0))
-    invalid, (actions, finite_leaves) = (
-        int(last.run_state.invalid_round),
-        jax.device_get((measures["action"], measures["finite"])),
-    )
-    for round, (index, mask, regret) in enumerate(
-        zip(actions.index, actions.mask, measures["regret"].tolist(), strict=True)
-    ):
+    invalid, measures = int(last.run_state.invalid_round), jax.device_get(measures)
+    actions, finite_leaves = measures["action"], measures["finite"]
+    for round, (index, mask) in enumerate(zip(actions.index, actions.mask, strict=True)):
         shown = index[mask].tolist()
         if round + 1 == invalid:
             if not all(0 <= place < environment.setup.pool_size for place in shown):
@@ -162,5 +151,5 @@ def check_play(policy: Policy, environment: Environment, questions: np.ndarray) 
                 f"{name} is not finite after round {round + 1}. The check's pools hold a zero vector and "
                 "duplicates, so look for a division by zero or the root of a negative number."
             )
-        if not np.isfinite(regret):
+        if not np.isfinite(measures["regret"][round]):
             raise InputError(f"In round {round + 1} the environment gave a regret that is not finite.")

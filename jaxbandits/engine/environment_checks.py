@@ -1,6 +1,7 @@
 """What is wrong with an environment, in words for its author. A check raises at the first fault."""
 
-from typing import Any, cast
+from types import SimpleNamespace
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +11,12 @@ from jax import Array
 from jaxbandits._xla import quick_jit
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.protocols import Environment, truth_at, user_count
-from jaxbandits.core.pytree import pytree
+from jaxbandits.core.protocols import Environment, user_count
+from jaxbandits.core.pytree import PyTree, as_arrays, pytree
 from jaxbandits.core.records import NOTHING, Action, AnySetup, Context, Feedback, Offer, Population, Setup
 from jaxbandits.core.settings import whole
-from jaxbandits.core.streams import Stream, stream_key
-from jaxbandits.engine.blame import blaming, check_leaves, type_of
+from jaxbandits.engine.blame import blaming, check_leaves, check_unchanged, type_of, watched
+from jaxbandits.engine.conformance import first_step
 from jaxbandits.engine.rollout import is_finite, rollout
 from jaxbandits.engine.step import Moment, Run
 from jaxbandits.engine.timetable import Timetable
@@ -40,10 +41,8 @@ class _AtRandom(Stateless):
 
 def _require(name: str, value: object, shape: tuple[int, ...], kind: type) -> None:
     words = {jnp.floating: "floats", jnp.integer: "integers", jnp.bool_: "booleans"}[kind]
-    is_array = isinstance(value, Array | np.ndarray | np.generic)
-    if not (
-        is_array and np.shape(cast(Array, value)) == shape and jnp.issubdtype(cast(Array, value).dtype, kind)
-    ):
+    is_array, array = isinstance(value, Array | np.ndarray | np.generic), cast(Array, value)
+    if not (is_array and np.shape(array) == shape and jnp.issubdtype(array.dtype, kind)):
         found = type_of(value) if is_array else repr(value)
         raise InputError(f"{name} is {found}, but it must be an array of {words} of the shape {list(shape)}.")
 
@@ -75,7 +74,14 @@ def _check_feedback(feedback: object, setup: AnySetup) -> None:
         raise InputError("The feedback has a `tie`, so the setup needs has_ties=True.")
 
 
-def check_environment_shapes(environment: Any) -> list[str]:
+def _check_regrets(regrets: object, *_: object) -> None:
+    if not (isinstance(regrets, dict) and "regret" in regrets):
+        raise InputError(f'`regrets` must return a dictionary with the key "regret", but gave {regrets!r}.')
+    for name, value in regrets.items():
+        _require(f"regrets[{name!r}]", value, (), jnp.floating)
+
+
+def check_environment_shapes(environment: Environment) -> list[str]:
     """The kinds of regret. Nothing is compiled, so this is quick."""
     for method in _METHODS:
         if not callable(getattr(environment, method, None)):
@@ -85,34 +91,25 @@ def check_environment_shapes(environment: Any) -> list[str]:
     check_leaves("environment", environment, may_hold_integers=True)
     whole(1, limits.USERS)("The environment's `users`, a static field,", user_count(environment))
 
-    def trace(environment: Any, one: Array) -> dict[str, Array]:
+    def trace(environment: Environment, zero: Array) -> dict[str, Array]:
         with blaming("setup"):
-            setup, key = getattr(environment, "setup", None), stream_key(Stream.SELECT, one)
+            setup = getattr(environment, "setup", None)
         if not isinstance(setup, AnySetup):
             raise InputError(f"An environment needs a `setup`, as `make_setup` gives, but has {setup!r}.")
-        with blaming("init"):
-            truth = environment.init(key, one - 1)
-        with blaming("at"):
-            truth = truth_at(environment, truth, one)
-        with blaming("draw"):
-            draw = environment.draw(key)
-        with blaming("offer"):
-            _check_offer(offer := environment.offer(truth, draw), setup)
-        context = Context(setup, offer.completed(), one, one, one, key)
-        action = _AtRandom().select(key, (), context)
-        with blaming("respond"):
-            _check_feedback(environment.respond(key, truth, context, action), setup)
-        with blaming("regrets"):
-            regrets = environment.regrets(truth, context, action)
-        if not (isinstance(regrets, dict) and "regret" in regrets):
-            raise InputError(
-                f'`regrets` must return a dictionary with the key "regret", but gave {regrets!r}.'
-            )
-        for name, value in regrets.items():
-            _require(f"regrets[{name!r}]", value, (), jnp.floating)
-        return regrets
+        methods = watched(
+            environment,
+            init=lambda truth, *_: as_arrays(truth),
+            at=None,
+            draw=None,
+            offer=lambda offer, *_: _check_offer(offer, setup),
+            respond=lambda feedback, *_: _check_feedback(feedback, setup),
+            regrets=_check_regrets,
+            update=lambda after, before, *_: check_unchanged("update", "truth", after, before),
+        )
+        run = Run(_AtRandom(), SimpleNamespace(setup=setup, **methods), zero, zero, zero + 8)
+        return first_step(run)[1].measures
 
-    return list(jax.eval_shape(trace, environment, np.int32(1)))
+    return list(jax.eval_shape(trace, environment, np.int32(0)))
 
 
 def check_environment_play(environment: Environment) -> None:
@@ -122,22 +119,20 @@ def check_environment_play(environment: Environment) -> None:
         offer, chosen, mask = moment.context.offer, moment.feedback.chosen, moment.action.mask
         may_be_none = (chosen == NOTHING) & (moment.action.kind != "pair")
         is_slot = mask.at[chosen].get(mode="fill", fill_value=False, wrap_negative_indices=False)
+        is_sound = is_finite((offer.features, offer.revenues))
         found = {
             "`offer` gave a mask with no slot in use": ~jnp.any(offer.mask),
-            "`offer` gave features or revenues that are not finite": ~is_finite(
-                (offer.features, offer.revenues)
-            ),
+            "`offer` gave features or revenues that are not finite": ~is_sound,
             "`respond` gave a `chosen` that is no slot of the action": ~(may_be_none | is_slot),
             "`respond` gave feedback that is not finite": ~is_finite(moment.feedback),
         }
         if offer.arms is not None and isinstance(setup := moment.context.setup, Setup):
             rows = setup.catalogue.arms.at[offer.arms].get(mode="fill", wrap_negative_indices=False)
-            found["`offer` gave features that are not the rows `arms` of the setup's arms"] = is_finite(
-                offer.features
-            ) & ~jnp.allclose(rows, offer.features)
+            differ = is_sound & ~jnp.allclose(rows, offer.features)
+            found["`offer` gave features that are not the rows `arms` of the setup's arms"] = differ
         return found
 
-    def play(environment: Environment, user: Array) -> dict[str, Any]:
+    def play(environment: Environment, user: Array) -> dict[str, PyTree]:
         run = Run(_AtRandom(), environment, 0 * user, user, 0 * user + _ROUNDS, (("faults", faults),))
         return rollout(run, Timetable(run.policy, np.zeros(_ROUNDS, int)))[1].rounds
 

@@ -17,7 +17,7 @@ from jaxbandits.core.protocols import (
     refit_due,
     refitter,
 )
-from jaxbandits.core.pytree import PyTree, as_arrays, pytree, record
+from jaxbandits.core.pytree import PyTree, Static, as_arrays, pytree, record
 from jaxbandits.core.records import Action, AnySetup, Context, Feedback, Offer, Population, Setup
 from jaxbandits.engine.timetable import history_rows
 
@@ -56,17 +56,22 @@ def empty_history(policy: Policy, state: PyTree, setup: AnySetup, rows: int) -> 
 class StateAndHistory(NamedTuple):
     state: PyTree
     history: PyTree
+    capacity: Static  # the most observations that it takes
 
 
 @pytree
 class WithHistory:
-    """A policy whose `update` also keeps the history and refits, so that it needs no engine."""
+    """A policy whose `update` also keeps the history and refits, so that it needs no engine.
+
+    Nothing can raise under `jit`, so an update past the capacity turns the state NaN.
+    """
 
     policy: Policy
 
     def init(self, key: Array, setup: AnySetup, capacity: int) -> StateAndHistory:
         state = first_state(self.policy, key, setup, capacity)
-        return StateAndHistory(state, empty_history(self.policy, state, setup, history_rows(capacity)))
+        history = empty_history(self.policy, state, setup, history_rows(capacity))
+        return StateAndHistory(state, history, Static(capacity))
 
     @property
     def ask(self) -> Callable[[Array, StateAndHistory, Context], Action] | None:
@@ -88,7 +93,11 @@ class WithHistory:
             lambda state: state,
             self.policy.update(both.state, context, action, feedback),
         )
-        return StateAndHistory(state, history)
+        fits = context.step < both.capacity.value
+        state = jax.tree.map(
+            lambda x: jnp.where(fits, x, jnp.nan) if jnp.issubdtype(x.dtype, jnp.floating) else x, state
+        )
+        return StateAndHistory(state, history, both.capacity)
 
     def diagnostics(self, both: StateAndHistory) -> dict[str, Array]:
         return diagnostics_of(self.policy, both.state)
@@ -96,7 +105,7 @@ class WithHistory:
     def inspect(self, both: StateAndHistory, context: Context) -> dict[str, Array]:
         seen = inspected(self.policy, both.state, context)
         if isinstance(fit := refitter(self.policy), MeasuresFit):
-            seen["solver_residual"] = fit.residual(*both, context.step, context.setup)
+            seen["solver_residual"] = fit.residual(both.state, both.history, context.step, context.setup)
         return seen
 
 
@@ -109,11 +118,8 @@ def kind_of(policy: Policy, setup: AnySetup) -> str:
 
     def select(setup: AnySetup) -> Action:
         context, key = placeholder_context(setup), jax.random.key(0)
-        known = (
-            context.offer.features[:, 0]
-            if isinstance(policy, Clairvoyant)
-            else first_state(policy, key, setup, 8)
-        )
-        return policy.select(key, known, context)
+        if isinstance(policy, Clairvoyant):
+            return policy.select(key, context.offer.features[:, 0], context)
+        return policy.select(key, first_state(policy, key, setup, 8), context)
 
     return jax.eval_shape(select, setup).kind

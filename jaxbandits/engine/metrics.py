@@ -2,32 +2,25 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.protocols import MeasuresError
 from jaxbandits.core.records import Action, Population
-from jaxbandits.core.streams import Stream
 from jaxbandits.engine.blame import blaming
-from jaxbandits.engine.history import first_state
-from jaxbandits.engine.step import Metric, Metrics, Moment, Run, RunState, Turn, Unmeasurable, step
+from jaxbandits.engine.conformance import first_step
+from jaxbandits.engine.step import Metric, Metrics, Moment, Run, Unmeasurable
 from jaxbandits.preferences.assortments import optimal_set
 
 
 def estimation_error(moment: Moment) -> Array:
     """‖θ̂ − θ*‖; for a population, the root mean square error of this visit's scores."""
-    environment = moment.environment
-    measures = isinstance(environment, MeasuresError)
-    error = (
-        cast(MeasuresError, environment).error(moment.truth, moment.context, moment.estimate)
-        if measures
-        else None
-    )
+    error = None
+    if isinstance(moment.environment, MeasuresError):
+        error = moment.environment.error(moment.truth, moment.context, moment.estimate)
     if error is None:
         raise Unmeasurable("The environment has no true θ.")
     return error
@@ -66,10 +59,8 @@ def measurable(run: Run, metrics: Iterable[tuple[str, Metric]]) -> tuple[Metrics
                 refused[name] = str(error)
         return ()
 
-    def play(run: Run, one: Array) -> None:
-        state = first_state(run.policy, key := run.key(Stream.INIT), run.setup, 8)
-        step(run, RunState(state, run.truth(), None), Turn(one, one, run.draw(one), key, key), False)
-
     if metrics:
-        jax.eval_shape(play, dataclasses.replace(run, metrics=(("", try_each),)), np.int32(1))
+        trial = dataclasses.replace(run, metrics=(("", try_each),))
+        for name in dict(metrics).keys() & jax.eval_shape(lambda run: first_step(run)[1].measures, trial):
+            raise InputError(f"{name!r} cannot name a metric: it names one of the environment's regrets.")
     return tuple(pair for pair in metrics if pair[0] not in refused), refused

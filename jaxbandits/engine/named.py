@@ -1,7 +1,7 @@
 """A built-in policy as an object: its name and its settings."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import Array
 from jaxbandits.core.protocols import Policy, asker, diagnostics_of, inspected
 from jaxbandits.core.pytree import PyTree, pytree, static
 from jaxbandits.core.records import Action, AnySetup, Context, Feedback
-from jaxbandits.core.settings import Point
+from jaxbandits.core.settings import Point, keyword_parameters
 from jaxbandits.engine.history import first_state, self_contained
 from jaxbandits.policies.parts import with_parts
 from jaxbandits.policies.registry import POLICIES
@@ -29,16 +29,32 @@ class NamedPolicy:
         return dict(self.fixed) | self.numbers
 
     @property
-    def built(self) -> Policy[Any]:
+    def _defaults(self) -> dict[str, object]:
+        return {p.name: p.default for p in keyword_parameters(POLICIES[self.name])}
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that the caller chose. A number that nobody chose is the default's very object."""
+        chosen = {key: value for key, value in self.numbers.items() if value is not self._defaults.get(key)}
+        return dict(self.fixed) | chosen
+
+    def taking(self, settings: Mapping[str, object]) -> "NamedPolicy":
+        """With those of a world's `settings` that it reads and was not given, such as the link."""
+        taken = {key: value for key, value in settings.items() if key in self._defaults.keys() - self.given}
+        numbers = {key: value for key, value in self.numbers.items() if key not in taken}
+        return NamedPolicy(self.name, numbers, (*self.fixed, *taken.items()))
+
+    @property
+    def built(self) -> Policy[PyTree]:
         """As the engine plays it, with the history outside."""
         point = Point(self.settings)
         return with_parts(point.call(POLICIES[self.name]), point, {})
 
     @property
-    def _stepped(self) -> Policy[Any]:
+    def _stepped(self) -> Policy[PyTree]:
         return self_contained(self.built)
 
-    def init(self, key: Array, setup: AnySetup, capacity: int) -> Any:
+    def init(self, key: Array, setup: AnySetup, capacity: int) -> PyTree:
         return first_state(self._stepped, key, setup, capacity)
 
     def select(self, key: Array, state: PyTree, context: Context) -> Action:
@@ -52,10 +68,10 @@ class NamedPolicy:
     def update(self, state: PyTree, context: Context, action: Action, feedback: Feedback) -> PyTree:
         return self._stepped.update(state, _completed(context), action, feedback)
 
-    def diagnostics(self, state: Any) -> dict[str, Array]:
+    def diagnostics(self, state: PyTree) -> dict[str, Array]:
         return diagnostics_of(self._stepped, state)
 
-    def inspect(self, state: Any, context: Context) -> dict[str, Array]:
+    def inspect(self, state: PyTree, context: Context) -> dict[str, Array]:
         return inspected(self._stepped, state, _completed(context))
 
 

@@ -45,7 +45,8 @@ from jaxbandits.studies.user_code import is_own
 from jaxbandits.studies.worlds import Worlds
 
 _SAMPLED_ARMS = 4096
-_SEED_AND_SCHEDULE = (*SCHEDULE_SETTINGS, "first_seed")
+# What a world keeps of its settings: those that a study reads, and those that policies do, such as the link.
+_KEPT = [*SCHEDULE_SETTINGS, "first_seed", *sorted(WORLD_SETTINGS.keys() & settings_of(*POLICIES.values()))]
 
 
 def _checked(settings: Mapping[str, Any], known: Mapping[str, Setting], owner: str) -> dict[str, Any]:
@@ -92,24 +93,22 @@ def make_policy(name: str, **settings: Any) -> NamedPolicy:
 
     numbers = {key: value for key, value in (defaults | given).items() if is_number(value)}
     numbers |= {key: jnp.asarray(value) for key, value in numbers.items() if isinstance(value, list | tuple)}
-    policy = NamedPolicy(
-        name, numbers, tuple(sorted(item for item in given.items() if item[0] not in numbers))
-    )
+    fixed = tuple(sorted(item for item in given.items() if item[0] not in numbers))
+    policy = NamedPolicy(name, numbers, fixed)
     if PARTS.keys() & given.keys() and not isinstance(policy.built, Learner):
         raise InputError(f"The policy {name!r} has no parts to replace.")
     return policy
 
 
-def _keeping(environment: Any, point: Point, keys: Iterable[str]) -> Any:
-    kept = tuple((key, point.values[key]) for key in keys if key in point.values)
-    return dataclasses.replace(environment, study_settings=kept)
-
-
-def _require_used(given: Iterable[str], point: Point) -> None:
+def _finished(environment: Any, given: Iterable[str], point: Point) -> Environment:
+    """With the settings that it keeps. One that was given and never read is refused."""
     point.keywords(point.call(schedule_named))
     for key in given:
         if key not in point.used and key != "first_seed":
             raise InputError(f"The setting {key!r} does not apply to this environment.")
+    kept = tuple((key, point.values[key]) for key in _KEPT if key in point.values)
+    keeps = isinstance(environment, KeepsSettings)
+    return dataclasses.replace(environment, study_settings=kept) if keeps else environment
 
 
 def make_environment(study: str | Path, *, data: Data | None = None, **settings: Any) -> Environment:
@@ -132,32 +131,26 @@ def make_environment(study: str | Path, *, data: Data | None = None, **settings:
     point, notes = Point({key: values[0] for key, values in grid.items()}), list(amended.notes)
     with jax.ensure_compile_time_eval():
         environment = Worlds(amended, notes).at(point).environment
-    _require_used(given, point)
+    environment = _finished(environment, given, point)
     for note in notes:
         warnings.warn(note, stacklevel=2)
-    return (
-        _keeping(environment, point, _SEED_AND_SCHEDULE)
-        if isinstance(environment, KeepsSettings)
-        else environment
-    )
+    return environment
 
 
 def _sampled_pools(candidates: Callable[[Array, Array], Array]) -> np.ndarray:
     """[pools, size, d], from rounds 1, 2, … of a seed that no study plays."""
 
     def pool(round: Array) -> Array:
-        return jnp.asarray(
-            candidates(stream_key(Stream.OFFER, np.uint32(2**32 - 1), count=round), round), float
-        )
+        key = stream_key(Stream.OFFER, np.uint32(2**32 - 1), count=round)
+        return jnp.asarray(candidates(key, round), float)
 
     with blaming("candidates"):
         shape = jax.eval_shape(pool, np.int32(1)).shape
     if len(shape) != 2 or not shape[0]:
         raise InputError(f"`candidates` must give features [pool, d], but gave the shape {list(shape)}.")
+    rounds = np.arange(1, 2 + _SAMPLED_ARMS // shape[0], dtype=np.int32)
     with jax.ensure_compile_time_eval():
-        return np.asarray(
-            jax.jit(jax.vmap(pool))(np.arange(1, 2 + _SAMPLED_ARMS // shape[0], dtype=np.int32))
-        )
+        return np.asarray(jax.jit(jax.vmap(pool))(rounds))
 
 
 def utility_environment(
@@ -186,10 +179,8 @@ def utility_environment(
     for name, function in {"utility": utility, "candidates": candidates}.items():
         if not callable(function):
             raise InputError(f"{name} must be a function, but is {function!r}.")
-    point, sample = (
-        Point(given := _checked(settings, WORLD_SETTINGS, "an environment")),
-        _sampled_pools(candidates),
-    )
+    point = Point(given := _checked(settings, WORLD_SETTINGS, "an environment"))
+    sample = _sampled_pools(candidates)
     _, size, dimension = sample.shape
     require("candidates' features", sample, np.isfinite(sample), "every value must be finite")
     setup = make_setup(
@@ -198,17 +189,12 @@ def utility_environment(
     revenue = one_of(REVENUE_RULES)("revenue", point.call(revenue_rule)) if family.has_revenues else None
     utility, candidates = (f if isinstance(f, Partial) else Partial(f) for f in (utility, candidates))
     tastes = point.call(computed_tastes, utility, whole(1, limits.USERS)("users", users))
-    parts = (
-        setup.catalogue,
-        tastes,
-        ComputedPools(candidates, size, revenue == "random"),
-        point.call(is_fixed),
-    )
+    pools = ComputedPools(candidates, size, revenue == "random")
+    parts = setup.catalogue, tastes, pools, point.call(is_fixed)
     revenues = [np.ones(()) if revenue == "uniform" else None] * family.has_revenues
     environment = point.call(family.environment, parts, *revenues)
-    _require_used(given, point)
     with blaming("utility"):
         jax.eval_shape(
             lambda one, pool: tastes.of_arms((one, one), Offer(None, pool)), np.int32(1), sample[0]
         )
-    return _keeping(environment, point, _SEED_AND_SCHEDULE)
+    return _finished(environment, given, point)

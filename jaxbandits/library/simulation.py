@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import PyTreeDef
 from jax.typing import ArrayLike
 
 from jaxbandits._xla import Effort
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.protocols import Environment, diagnostics_of, kept_settings, user_count
-from jaxbandits.core.pytree import in_precision, shapes_of
+from jaxbandits.core.pytree import PyTree, Static, in_precision, shapes_of
 from jaxbandits.core.records import Population
 from jaxbandits.core.settings import Point, whole
 from jaxbandits.core.validation import is_traced
@@ -31,22 +32,22 @@ from jaxbandits.execution.programs import program_for, remembered
 from jaxbandits.library.making import make_policy
 from jaxbandits.policies.registry import REWARD_POLICIES
 from jaxbandits.policies.schedules import questions_of
+from jaxbandits.policies.taste_prior import check_resemblance
 from jaxbandits.studies.user_code import metrics_of
 
 
 class Simulated(NamedTuple):
     regret: Array  # [horizon], each round's own; NaN from an invalid action on
     metrics: dict[str, Array]  # [horizon]
-    state: Any  # the policy's, after the last round
+    state: PyTree  # the policy's, after the last round
     diagnostics: dict[str, Array]  # such as unconverged_fits
 
 
-def _has_own_code(node: Any) -> bool:
+def _has_own_code(node: PyTreeDef) -> bool:
     """Whether a tree structure has a class from outside the package, or a function."""
     kind = (node.node_data() or [dict])[0]
-    return kind.__module__.partition(".")[0] not in ("jaxbandits", "builtins") or any(
-        map(_has_own_code, node.children())
-    )
+    is_foreign = kind.__module__.partition(".")[0] not in ("jaxbandits", "builtins")
+    return is_foreign or any(map(_has_own_code, node.children()))
 
 
 def _play(run: Run, horizon: int) -> Simulated:
@@ -59,16 +60,17 @@ def _play(run: Run, horizon: int) -> Simulated:
     for name in refused.keys() & dict(run.metrics):
         raise InputError(f"{name} cannot be measured. {refused[name]}")
     run = dataclasses.replace(run, seed=run.seed + settings.get("first_seed", 0), metrics=metrics)
-    ((state, _, invalid_round), history, _), (measures, _) = rollout(
-        run, Timetable(run.policy, questions), reversible=True
-    )
+    timetable = Timetable(run.policy, questions)
+    last, (measures, _) = rollout(run, timetable, reversible=True)
+    state, invalid_round = last.run_state.state, last.run_state.invalid_round
     regret = measures.pop("regret")
     if invalid_round is not None:
         regret = jnp.where((invalid_round > 0) & (jnp.arange(horizon) + 1 >= invalid_round), jnp.nan, regret)
     regret = jnp.where((run.user >= 0) & (run.user < user_count(environment)), regret, jnp.nan)
-    has_history = isinstance(given, NamedPolicy) and history is not None
-    shown_state = StateAndHistory(state, history) if has_history else state
-    return Simulated(regret, measures, shown_state, diagnostics_of(run.policy, state))
+    diagnostics = diagnostics_of(run.policy, state)
+    if isinstance(given, NamedPolicy) and last.history is not None:
+        state = StateAndHistory(state, last.history, Static(timetable.observations))
+    return Simulated(regret, measures, state, diagnostics)
 
 
 def simulate(
@@ -101,18 +103,20 @@ def simulate(
     horizon = whole(1, limits.HORIZON)("horizon", horizon)
     policy = make_policy(policy) if isinstance(policy, str) else policy
     asked = metrics_of(metrics or (), None)
-    is_own = _has_own_code(jax.tree.structure((policy, environment))) or any(
-        m not in METRICS.values() for _, m in asked
-    )
+    has_own_metric = any(metric not in METRICS.values() for _, metric in asked)
+    is_own = has_own_metric or _has_own_code(jax.tree.structure((policy, environment)))
     check_fields(policy)
     if is_own or not isinstance(environment, Users):
         check_environment_shapes(environment)
-    if isinstance(policy, NamedPolicy) and (policy.name in REWARD_POLICIES) != isinstance(
-        environment.setup, Population
-    ):
-        raise InputError(
-            f"The policy {policy.name!r} needs another kind of feedback than this environment gives."
-        )
+    if isinstance(policy, NamedPolicy):
+        if (policy.name in REWARD_POLICIES) != isinstance(environment.setup, Population):
+            raise InputError(
+                f"The policy {policy.name!r} needs another kind of feedback than this environment gives."
+            )
+        # If all its numbers are arrays, as in an argument of `jit`, the defaults look as if they were given.
+        if any(isinstance(number, float) for number in policy.numbers.values()):
+            check_resemblance(policy.given, environment.setup.dimension)
+        policy = policy.taking(kept_settings(environment))
     if is_own:
         check_shapes(policy.built if isinstance(policy, NamedPolicy) else policy, environment)
     coordinates = []
@@ -128,6 +132,5 @@ def simulate(
     play = partial(_play, horizon=horizon)
     if not is_own and jax.default_backend() == "cpu" and not any(map(is_traced, jax.tree.leaves(run))):
         return program_for(play, (run,), jax.local_devices()[0], has_user_code=False, effort=Effort.SOME)(run)
-    return (jax.jit(play) if is_own else remembered((_play, horizon, shapes_of(run)), lambda: jax.jit(play)))(
-        run
-    )
+    jitted = jax.jit(play) if is_own else remembered((_play, horizon, shapes_of(run)), lambda: jax.jit(play))
+    return jitted(run)

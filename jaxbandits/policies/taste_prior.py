@@ -6,7 +6,8 @@ t_k = ridge·c_k, component k has the mean θ̂ + Σt_k and the weight π_k·exp
 """
 
 import dataclasses
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,9 @@ import numpy as np
 from jax import Array
 
 from jaxbandits._xla import inner, maximum, product
+from jaxbandits.core.errors import InputError
 from jaxbandits.core.limits import is_wide
-from jaxbandits.core.pytree import Scalar, pytree, static
+from jaxbandits.core.pytree import PyTree, Scalar, pytree, static
 from jaxbandits.core.records import Catalogue, Setup
 from jaxbandits.core.settings import Number, Setting, yes_or_no
 from jaxbandits.numerics.gram import inverse_of
@@ -43,6 +45,15 @@ class Clusters:
     centres: Array  # [k, d], in standard deviations of the rest of θ
     log_weights: Array  # [k], log π_k − ½‖centre‖²
     share: Array  # of θ's prior second moment
+
+
+def check_resemblance(given: Mapping[str, object], dimension: int) -> None:
+    """Refuse one that was given where the prior has no clusters for it to act on."""
+    if is_wide(dimension) and not (isinstance(value := given.get("resemblance", 0.0), float) and value == 0):
+        raise InputError(
+            f"resemblance is {value}, but with {dimension} features the prior has no clusters, so it would "
+            "have no effect. Leave it out, or use at most 24 features."
+        )
 
 
 def _spaced(rows: Array, count: int) -> Array:
@@ -112,7 +123,7 @@ class TastePrior:
         return dataclasses.replace(state, fit=with_ridge_of(state, fit).init(setup, capacity))
 
     def refit(
-        self, fit: MaximumLikelihood, state: PriorState, history: Any, count: Array, setup: Setup
+        self, fit: MaximumLikelihood, state: PriorState, history: PyTree, count: Array, setup: Setup
     ) -> PriorState:
         if self.learn_scale:  # MacKay's step: the directions that are well measured, over ‖θ‖²
             mean, factors = state.posterior()

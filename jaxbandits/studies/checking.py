@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.pytree import in_precision
+from jaxbandits.core.pytree import PyTree, in_precision
 from jaxbandits.core.settings import Point
 from jaxbandits.data.problem import Problem, unit_rows
 from jaxbandits.engine.conformance import check_play, check_recompilation, check_shapes
@@ -16,7 +16,7 @@ from jaxbandits.engine.environment_checks import check_environment_play, check_e
 from jaxbandits.studies.families import FAMILIES
 from jaxbandits.studies.planning import build_policy, plan_study
 from jaxbandits.studies.study import Study, amend
-from jaxbandits.studies.user_code import builder_of, imported
+from jaxbandits.studies.user_code import builder_of, check_columns, imported
 
 _ROUNDS = 70
 
@@ -31,13 +31,15 @@ def _awkward_problem() -> Problem:
 def check_environment(environment: Any) -> None:
     """Raise InputError, in plain words, at the first fault of an environment.
 
-    It looks for missing methods, wrong shapes, offers that do not match the setup, answers out of range, and
-    regrets that are negative or not finite. It compiles the environment and plays 70 rounds at random.
+    It looks for missing methods, wrong shapes, offers that do not match the setup, answers out of range, an
+    `update` that changes the truth's shapes, and regrets that are negative or not finite. It compiles the
+    environment and plays 70 rounds at random.
 
     Args:
         environment: "module:attribute", an environment, its class, or a function that builds one.
     """
-    check_environment_shapes(built := Point({"horizon": _ROUNDS}).call(builder_of(environment, None)))
+    built: PyTree = Point({"horizon": _ROUNDS}).call(builder_of(environment, None))
+    check_columns("a regret", check_environment_shapes(built))
     check_environment_play(in_precision(built))
 
 

@@ -16,19 +16,21 @@ from jaxbandits.core.errors import InputError
 from jaxbandits.core.protocols import Environment, Policy, asker, user_count
 from jaxbandits.core.pytree import on_host, shapes_of
 from jaxbandits.core.records import Population
-from jaxbandits.core.settings import Point, grid_of, label_of
+from jaxbandits.core.settings import Point, grid_of, label_of, settings_of
 from jaxbandits.data.problem import fingerprint
 from jaxbandits.engine.conformance import check_fields, check_shapes
+from jaxbandits.engine.environment_checks import check_environment_shapes
 from jaxbandits.engine.history import kind_of
 from jaxbandits.engine.metrics import METRICS, measurable
 from jaxbandits.engine.step import Metrics, Run
 from jaxbandits.environments.duels import DuelingUsers
 from jaxbandits.policies.parts import with_parts
 from jaxbandits.policies.schedules import questions_of, schedule_named
+from jaxbandits.policies.taste_prior import check_resemblance
 from jaxbandits.studies.families import WORLD_SETTINGS, RunSettings
 from jaxbandits.studies.files import BUILTIN_STUDIES, load_study
-from jaxbandits.studies.study import Study, amend
-from jaxbandits.studies.user_code import PARTS, program_hash
+from jaxbandits.studies.study import Study, amend, spelt
+from jaxbandits.studies.user_code import PARTS, REGRETS, check_columns, program_hash
 from jaxbandits.studies.worlds import World, Worlds
 
 NUMBERS_SINCE = "0.3.0"
@@ -67,9 +69,8 @@ class Job:
 
     def run(self, policy: Any, seeds: Any, users: Any) -> Run:
         """Seeds count from the study's first. A user's own code has its actions checked."""
-        seed, user, horizon = (
-            np.asarray(x, np.int32) for x in (seeds + self.first_seed, users, len(self.questions))
-        )
+        numbers = seeds + self.first_seed, users, len(self.questions)
+        seed, user, horizon = (np.asarray(number, np.int32) for number in numbers)
         return Run(policy, self.environment, seed, user, horizon, self.metrics, bool(self.code_hash))  # type: ignore[arg-type]
 
     @property
@@ -79,15 +80,12 @@ class Job:
     @functools.cached_property
     def key(self) -> str:
         """All that a run's numbers depend on, beside its seed and user. Work is stored under it."""
-        identity = [
-            NUMBERS_SINCE,
-            self.origin or self.name,
-            self.settings,
-            len(self.questions),
-            self.data_hash
-            + (self.code_hash and fingerprint(np.bytes_(self.code_hash), *on_host(self.policy))),
-            *self.levels,
-        ]
+        if code := self.code_hash:
+            code = fingerprint(np.bytes_(code), self.questions, *on_host(self.policy))
+        # The code's hash covers a user's own metrics, but not which built-in one stands behind a name.
+        metrics = [name if code or f is METRICS.get(name) else [name, f.__name__] for name, f in self.metrics]
+        origin, horizon = self.origin or self.name, len(self.questions)
+        identity = [NUMBERS_SINCE, origin, self.settings, horizon, self.data_hash + code, *metrics]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -102,9 +100,11 @@ class Plan:
 
 
 def build_policy(study: Study, name: str, point: Point) -> Policy:
-    own = Point({**study.presets.get(name, {}), **point.values})
-    policy = with_parts(own.call(study.builder(name)), own, study.own)
-    point.used |= own.used
+    presets, pinned = study.presets.get(name, {}), WORLD_SETTINGS.keys() & study.pinned.get(name, ())
+    # A point's link is the world's, and a policy that was given another keeps it.
+    chosen = Point({**presets, **point.values, **{k: v for k, v in presets.items() if k in pinned}})
+    policy = with_parts(chosen.call(study.builder(name)), chosen, study.own)
+    point.used |= chosen.used
     return policy
 
 
@@ -132,6 +132,15 @@ class _Planner:
             self.schedules[key] = questions_of(point, self.study.horizon)
         return self.schedules[key]
 
+    def _check_settings(self, name: str, point: Point, world: World, questions: np.ndarray) -> None:
+        study, given = self.study, {*point.values, *self.study.pinned.get(name, ())}
+        if name not in study.own and "resemblance" in given:
+            check_resemblance(point.used, world.environment.setup.dimension)
+        if study.environment and questions.any():
+            schedule = settings_of(schedule_named, point.call(schedule_named))
+            for key in schedule.keys() & settings_of(study.environment):
+                raise InputError(f"{key} names a setting of the schedule and a parameter of the environment.")
+
     def job(self, name: str, point: Point) -> Job:
         study, float64 = self.study, point.call(RunSettings).precision == "float64"
         with jax.enable_x64(float64):
@@ -141,8 +150,10 @@ class _Planner:
             if questions.any() and not world.environment.setup.has_key_terms:
                 self.notes.append("There are no key-terms, so no questions are asked.")
                 questions = self.silence
+            self._check_settings(name, point, world, questions)
             sizes, origin = (_user_count(study, world), study.seeds), study.origins.get(name, "")
             origin += json.dumps(study.presets[name], sort_keys=True) if study.presets.get(name) else ""
+            origin += "".join(f" keeps {key}" for key in point.values if key in study.pinned.get(name, ()))
             job = Job(
                 name, policy, world.environment, questions, *sizes, float64, point.used, given=point.values
             )
@@ -151,32 +162,30 @@ class _Planner:
             if is_own:
                 check_fields(policy)
             if (alike := (name, shapes_of(policy), id(world), id(questions))) not in self.traced:
-                self.traced[alike] = self._traced(job, is_own)
+                self.traced[alike] = self._traced(job, is_own, world)
         metrics, code_hash = self.traced[alike]
         return dataclasses.replace(
             job, data_hash=world.data_hash, code_hash=code_hash, metrics=metrics, origin=origin
         )
 
-    def _traced(self, job: Job, is_own: bool) -> tuple[Metrics, str]:
+    def _traced(self, job: Job, is_own: bool, world: World) -> tuple[Metrics, str]:
         """The metrics that apply to a job, and the hash of its programs if they hold a user's code."""
         run, users = job.run(job.policy, 0, 0), job.environment
         try:
             if is_own:
-                check_shapes(job.policy, users)
+                diagnostics = set(check_shapes(job.policy, users)) - {"unconverged_fits"}
+                regrets = check_environment_shapes(users) if world.is_own else ()
+                check_columns("a diagnostic", diagnostics, [*REGRETS, *regrets, *dict(self.study.metrics)])
             metrics, refused = measurable(run, self.study.metrics)
         except InputError as error:
             raise InputError(f"{job.name}: {error}") from error
         self.notes += [f"{job.name} has no {metric}. {cause}" for metric, cause in refused.items()]
-        if (
-            isinstance(users, DuelingUsers)
-            and users.link != "sigmoid"
-            and kind_of(job.policy, users.setup) == "click"
-        ):
-            self.notes.append(
-                f"{job.name} plays clicks, which follow the sigmoid and not the link {users.link!r}."
-            )
+        link = users.link if isinstance(users, DuelingUsers) else "sigmoid"
+        if link != "sigmoid" and kind_of(job.policy, users.setup) == "click":
+            self.notes.append(f"{job.name} plays clicks, which follow the sigmoid and not the link {link!r}.")
         run = dataclasses.replace(run, metrics=metrics)
-        return metrics, program_hash(run, len(job.questions) + int(job.questions.sum())) if is_own else ""
+        capacity = len(job.questions) + int(job.questions.sum())
+        return metrics, program_hash(run, capacity, with_inputs=world.is_own) if is_own else ""
 
 
 def _distinct(planned: Iterable[Job]) -> list[Job]:
@@ -193,20 +202,28 @@ def _axes(
     study: Study, jobs: Sequence[Job], read: Collection[str], notes: list[str]
 ) -> tuple[list[str], list[str]]:
     """The swept settings, and those of them that describe the world."""
-    world = {*WORLD_SETTINGS, *read} - (
-        {"link"} if all(job.settings.get("user_link") for job in jobs) else set()
-    )
+    has_user_link = all(job.settings.get("user_link") for job in jobs)
+    world = {*WORLD_SETTINGS, *read} - ({"link"} if has_user_link else set())
     swept = study.swept
     for key in sorted(world.intersection(read)):
         values = {
             name: {job.settings.get(key) for job in jobs if job.name == name} for name in study.policies
         }
-        if len({frozenset(own) for own in values.values()}) > 1:
+        if len({frozenset(each) for each in values.values()}) > 1:
             notes.append(
                 f"{key} describes the world, and differs between policies. Only equal worlds are compared."
             )
             swept += [key] * (key not in swept)
     return swept, [key for key in swept if key in world]
+
+
+def _check_objects_kept(study: Study, jobs: Sequence[Job], must_apply: Collection[str]) -> None:
+    """What a policy's object was given wins. A setting that then reaches nobody is refused."""
+    idle = set(must_apply) - {spelt(key) for job in jobs for key in job.given if key in job.settings}
+    for name in study.pinned:
+        for key, values in {**study.settings, **(table := study.policy_settings.get(name, {}))}.items():
+            if study.overrules(name, key, values) and (key in table or spelt(key) in idle):
+                raise InputError(f"{key} is set to {values[0]!r}, but {name!r} was made with its own value.")
 
 
 def plan_study(study: Study, must_apply: Collection[str] = ()) -> Plan:
@@ -219,6 +236,7 @@ def plan_study(study: Study, must_apply: Collection[str] = ()) -> Plan:
         for values in grid
     )
     jobs = _distinct(planned)
+    _check_objects_kept(study, jobs, must_apply)
     swept, world = _axes(study, jobs, planner.worlds.keys, planner.notes)
     jobs = [
         dataclasses.replace(job, swept={k: job.settings[k] for k in swept if k in job.settings})
@@ -247,4 +265,4 @@ def plan_named(name: str | Path, *, everyone: bool = False, **changes: Any) -> P
     With `everyone` it has all the problem's users, and a generated problem has twice the study's.
     """
     study = dataclasses.replace(amend(load_study(name), changes), everyone=everyone)
-    return plan_study(study, [str(key).lower().replace("-", "_") for key in changes.get("settings") or {}])
+    return plan_study(study, [spelt(key) for key in changes.get("settings") or {}])

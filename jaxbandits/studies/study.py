@@ -28,8 +28,18 @@ from jaxbandits.engine.named import NamedPolicy
 from jaxbandits.engine.step import Metrics
 from jaxbandits.policies.parts import PART_SETTINGS
 from jaxbandits.policies.registry import Builder
-from jaxbandits.studies.families import FAMILIES, SCHEDULE_SETTINGS, SETTINGS, WORLD_SETTINGS
-from jaxbandits.studies.user_code import PARTS, builder_of, is_own, labelled, metrics_of, name_of
+from jaxbandits.studies.families import FAMILIES, SCHEDULE_SETTINGS, SETTINGS, WORLD_SETTINGS, RunSettings
+from jaxbandits.studies.user_code import (
+    PARTS,
+    add_named,
+    builder_of,
+    check_columns,
+    given_to,
+    is_own,
+    labelled,
+    metrics_of,
+    name_of,
+)
 
 Data = str | Path | Problem | Mapping[str, str | Path | Problem]
 Grid = Mapping[str, tuple[Any, ...]]
@@ -52,6 +62,9 @@ class Study:
     own: Mapping[str, Builder] = dataclasses.field(default_factory=dict)  # policies and parts, by name
     origins: Mapping[str, str] = dataclasses.field(default_factory=dict)  # the name behind each label
     presets: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)  # from `make_policy`
+    pinned: Mapping[str, Collection[str]] = dataclasses.field(
+        default_factory=dict
+    )  # what an object was given
     environment: Callable[..., Any] | None = None  # builds a user's own
     environment_name: str = ""
     metrics: Metrics = ()
@@ -64,16 +77,18 @@ class Study:
     def builder(self, policy: str) -> Builder:
         return self.own.get(policy) or FAMILIES[self.feedback].policies[self.origins.get(policy, policy)]
 
+    def overrules(self, policy: str, key: str, values: Sequence[Any]) -> bool:
+        """Whether a policy's object keeps the value that it was given. A grid sweeps an own one's field."""
+        return key in self.pinned.get(policy, ()) and not (policy in self.own and len(values) > 1)
+
     def settings_of(self, policy: str) -> Grid:
         """The values that reach a policy, its parts or its world, each checked by the setting's owner."""
         tables = (self.policy_settings.get(name, {}) for name in (self.origins.get(policy, policy), policy))
         given = {key: values for table in (self.settings, *tables) for key, values in table.items()}
+        given = {k: v for k, v in given.items() if k in WORLD_SETTINGS or not self.overrules(policy, k, v)}
         parts = [self.own[name] for part in PARTS for name in given.get(part, ()) if name in self.own]
-        known = (
-            settings_of(self.builder(policy), *parts, *filter(None, [self.environment]))
-            | PART_SETTINGS
-            | WORLD_SETTINGS
-        )
+        builders = self.builder(policy), *parts, *filter(None, [self.environment])
+        known = PART_SETTINGS | WORLD_SETTINGS | settings_of(*builders)
         return parse_settings({key: values for key, values in given.items() if key in known}, known)
 
     @property
@@ -86,27 +101,26 @@ class Study:
         return [key for key, distinct in values.items() if len(distinct) > 1]
 
 
+def spelt(key: object) -> str:
+    return str(key).lower().replace("-", "_")
+
+
 def _listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, list | tuple) else [values]
 
 
-def _own_parts(things: Iterable[Any], own: dict[str, Builder], modules: Path | None) -> list[Any]:
-    """`things` with a name in place of each that is the user's own, whose builder is added to `own`."""
-    named: dict[str, Any] = {}
-    for thing in filter(is_own, things := list(things)):
-        if named.setdefault(name := name_of(thing), thing) is not thing and not isinstance(thing, str):
-            raise InputError(f"Two of your own are named {name!r}. Give one of them, and a grid in settings.")
-        own[name] = builder_of(thing, modules, is_part=True)
-    return [name_of(thing) if is_own(thing) else thing for thing in things]
-
-
-def _with_named_parts(settings: Any, own: dict[str, Builder], modules: Path | None) -> Any:
+def _with_named_parts(settings: Any, parts: dict[str, Any]) -> Any:
+    """`settings` with a name in place of each part that is the user's own, which is added to `parts`."""
     if not isinstance(settings, Mapping):
         return settings
+
+    def named(thing: object) -> object:
+        if is_own(thing):
+            add_named(parts, name_of(thing), thing)
+        return name_of(thing) if is_own(thing) else thing
+
     return {
-        key: _own_parts(_listed(value), own, modules)
-        if str(key).lower().replace("-", "_") in PARTS
-        else _with_named_parts(value, own, modules)
+        key: list(map(named, _listed(value))) if spelt(key) in PARTS else _with_named_parts(value, parts)
         for key, value in settings.items()
     }
 
@@ -132,17 +146,16 @@ def _data(key: str, value: Any) -> Data:
     return value if isinstance(value, Problem) else Path(value).expanduser()
 
 
-def _split_settings(settings: Any, builders: Iterable[Builder]) -> tuple[Grid, Mapping[str, Grid]]:
+def _split_settings(
+    settings: Mapping[str, Any], builders: Iterable[Builder]
+) -> tuple[Grid, Mapping[str, Grid]]:
     """Those for all policies, and those that are listed under a policy's name."""
-    if not isinstance(settings, Mapping):
-        raise InputError(f"settings must map keys to values, but is {settings!r}.")
     names = [name for name in SETTINGS | settings_of(*builders) if name != "horizon"]
     tables = {
         name: listed_settings(table, names) for name, table in settings.items() if isinstance(table, Mapping)
     }
-    return listed_settings(
-        {key: value for key, value in settings.items() if key not in tables}, names
-    ), tables
+    shared = {key: value for key, value in settings.items() if key not in tables}
+    return listed_settings(shared, names), tables
 
 
 _OF_THE_PROBLEM = (
@@ -161,14 +174,9 @@ _KEYS = [*_FIELDS, "policies", "problem", "settings", "environment", "metrics", 
 
 
 def _with_policies(study: Study, given: Any) -> Study:
-    own, origins, presets = dict(study.own), dict(study.origins), dict(study.presets)
-    pairs = labelled(
-        given.split(",")
-        if isinstance(given, str)
-        else given
-        if isinstance(given, Mapping)
-        else _listed(given)
-    )
+    own, origins, presets, pinned = dict(study.own), dict(study.origins), dict(study.presets), {}
+    given = given.split(",") if isinstance(given, str) else given
+    pairs = labelled(given if isinstance(given, Mapping) else _listed(given))
     for label, thing in pairs.items():
         if thing is None:
             if label not in own and label not in origins and is_own(label):
@@ -176,33 +184,39 @@ def _with_policies(study: Study, given: Any) -> Study:
             continue
         if isinstance(thing, NamedPolicy):
             presets[label] = {key: np.asarray(value).tolist() for key, value in thing.settings.items()}
-            thing = thing.name
+            pinned[label], thing = set(thing.given), thing.name
         own.pop(label, None)
         if is_own(thing):
             own[label], origins[label] = builder_of(thing, study.modules), name_of(thing)
+            pinned[label] = given_to(thing, own[label])
         else:
             (origins[label],) = _policies(study.feedback, [thing], ())
-    return dataclasses.replace(study, policies=tuple(pairs), own=own, origins=origins, presets=presets)
+    return dataclasses.replace(
+        study, policies=tuple(pairs), own=own, origins=origins, presets=presets, pinned=pinned
+    )
 
 
 def _with_environment(study: Study, given: Mapping[str, Any]) -> Study:
     """The study's own world makes way, and the environment says what kind of feedback it gives."""
-    builder: Callable[..., Any] = builder_of(given["environment"], study.modules)
-    defaults = {p.name: p.default for p in keyword_parameters(builder)}
+    chosen = {spelt(key): value for key, value in given.get("settings", {}).items()}
+    # A parameter named `period` keeps its value beside the study's schedule, unless it is set.
+    reserved = {*settings_of(RunSettings), *(SCHEDULE_SETTINGS.keys() - chosen.keys() - {"rate"})}
+    builder: Callable[..., Any] = builder_of(given["environment"], study.modules, reserved=reserved)
     feedback, settings = study.feedback, {k: v for k, v in study.settings.items() if k not in _OF_THE_PROBLEM}
-    if inspect.Parameter.empty not in defaults.values():
-        check_environment_shapes(environment := builder(**defaults))
+    known, first = settings_of(builder), {p.name: p.default for p in keyword_parameters(builder)}
+    grid = {k: v for k, v in ({"horizon": study.horizon} | settings | chosen).items() if k in known}
+    first |= {key: values[0] for key, values in parse_settings(grid, known).items()}
+    if inspect.Parameter.empty not in first.values():
+        check_columns("a regret", check_environment_shapes(environment := builder(**first)))
         setup = environment.setup
         kinds = {"pair": "duel", "assortment": "assortment"}
         feedback = "reward" if isinstance(setup, Population) else kinds.get(setup.question_kind, feedback)
         settings |= listed_settings(kept_settings(environment), SETTINGS)
+    name = name_of(given["environment"])
+    study = dataclasses.replace(study, users=study.users if "users" in given else None, feedback=feedback)
+    data = study.data if "data" in given else None
     return dataclasses.replace(
-        study,
-        environment=builder,
-        environment_name=name_of(given["environment"]),
-        feedback=feedback,
-        settings=settings,
-        **{key: None for key in ("users", "data") if key not in given},  # type: ignore[arg-type]
+        study, environment=builder, environment_name=name, settings=settings, data=data
     )
 
 
@@ -231,9 +245,9 @@ def amend(study: Study, changes: Mapping[str, Any]) -> Study:
         study, **{key: _FIELDS[key](key, given[key]) for key in _FIELDS if key in given}
     )
 
-    if isinstance(settings := given.get("settings", {}), Mapping) and (
-        late := [k for k in settings if k in _KEYS and k != "problem"]
-    ):
+    if not isinstance(settings := given.get("settings", {}), Mapping):
+        raise InputError(f"settings must map keys to values, but is {settings!r}.")
+    if late := [key for key in settings if key in _KEYS and key != "problem"]:
         raise InputError(
             f"{late[0]} is not a setting. It is an option of its own, and in a file goes above [settings]."
         )
@@ -243,13 +257,15 @@ def amend(study: Study, changes: Mapping[str, Any]) -> Study:
         study = dataclasses.replace(study, metrics=metrics_of(given["metrics"], study.modules))
     if "policies" in given:
         study = _with_policies(study, given["policies"])
-    own = dict(study.own)
-    settings, labels = _with_named_parts(settings, own, study.modules), study.origins
+    own, labels, parts = dict(study.own), study.origins, dict[str, Any]()
+    settings = _with_named_parts(settings, parts)
+    for name, part in parts.items():
+        if name in study.policies:
+            raise InputError(f"{name!r} names both a policy and a part. Give each a name of its own.")
+        own[name] = builder_of(part, study.modules, is_part=True)
     shared, tables = _split_settings(settings, [*own.values(), *filter(None, [study.environment])])
-    shared = {
-        **listed_settings({"problem": given["problem"]} if "problem" in given else {}, SETTINGS),
-        **shared,
-    }
+    if "problem" in given:
+        shared = {**listed_settings({"problem": given["problem"]}, SETTINGS), **shared}
     # A new value for all policies also replaces their own.
     by_policy = {
         name: {k: v for k, v in table.items() if k not in shared}
@@ -267,8 +283,5 @@ def amend(study: Study, changes: Mapping[str, Any]) -> Study:
     )
     for name in study.policies:
         study.settings_of(name)  # refuses a bad value now
-    return (
-        _with_problems_of_data(study, "problem" in shared)
-        if "data" in given or "problem" in shared
-        else study
-    )
+    is_named = "problem" in shared
+    return _with_problems_of_data(study, is_named) if "data" in given or is_named else study

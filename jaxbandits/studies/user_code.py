@@ -6,7 +6,7 @@ import importlib
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,10 +14,13 @@ from typing import Annotated, Any
 import jax
 import numpy as np
 from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxbandits.core.errors import InputError, unknown
 from jaxbandits.core.protocols import diagnostics_of
-from jaxbandits.core.settings import Number, Parser, Setting, one_of, whole, yes_or_no
+from jaxbandits.core.pytree import on_host
+from jaxbandits.core.settings import Number, Parser, Setting, one_of, settings_of, whole, yes_or_no
+from jaxbandits.data.problem import fingerprint
 from jaxbandits.engine.fingerprint import content_hash
 from jaxbandits.engine.metrics import METRICS
 from jaxbandits.engine.named import NamedPolicy
@@ -41,11 +44,9 @@ _PARSERS: dict[type, Parser] = {
 
 
 def is_own(given: Any) -> bool:
-    return (
-        ":" in given
-        if isinstance(given, str)
-        else callable(given) or callable(getattr(given, "select", None))
-    )
+    if isinstance(given, str):
+        return ":" in given
+    return callable(given) or callable(getattr(given, "select", None))
 
 
 def name_of(given: Any) -> str:
@@ -59,15 +60,30 @@ def labelled(things: Iterable[Any] | Mapping[Any, Any]) -> dict[str, Any]:
             if not (isinstance(label, str) and label.strip()):
                 raise InputError(f"A policy's label must be text, but is {label!r}.")
         return {label: "" if thing is None else thing for label, thing in things.items()}
-    found: dict[str, Any] = {}
+    things, found = list(things), dict[str, Any]()
+    names = {thing.strip() for thing in things if isinstance(thing, str)}
     for thing in things:
         if isinstance(thing, str) or not is_own(thing):
             found[str(thing).strip()] = None
         elif not any(thing is other for other in found.values()):
             name = thing.name if isinstance(thing, NamedPolicy) else name_of(thing)
             labels = itertools.chain([name], (f"{name} {count}" for count in itertools.count(2)))
-            found[next(label for label in labels if label not in found)] = thing
+            found[next(label for label in labels if label not in (*found, *names))] = thing
     return found
+
+
+def add_named(named: dict[str, Any], name: str, thing: object) -> None:
+    """Two things of one name are refused, since the second would replace the first."""
+    first = named.setdefault(name, thing)
+    if first != thing if isinstance(first, str) else first is not thing:
+        raise InputError(f"Two of your own are named {name!r}. Give each a name of its own.")
+
+
+def check_columns(kind: str, names: Iterable[str], taken: Collection[str] = ()) -> None:
+    """Each name becomes a column of the results, so it may be no other column's."""
+    for name in names:
+        if name in (*_COLUMNS, *taken) or str(name).removesuffix("_se") in taken:
+            raise InputError(f"{name!r} cannot name {kind}: the results have another column of that name.")
 
 
 def metrics_of(given: Any, folder: Path | None) -> Metrics:
@@ -75,8 +91,9 @@ def metrics_of(given: Any, folder: Path | None) -> Metrics:
     listed = given.split(",") if isinstance(given, str) else [given] if callable(given) else given
     if not isinstance(listed, list | tuple | Mapping):
         raise InputError(f"metrics must be a list, or map names to functions, but is {given!r}.")
-    named = listed if isinstance(listed, Mapping) else {name_of(x).rpartition(":")[2]: x for x in listed}
-    found = {}
+    named, found = dict(listed) if isinstance(listed, Mapping) else {}, {}
+    for thing in () if named else listed:
+        add_named(named, name_of(thing).rpartition(":")[2], thing)
     for name, thing in named.items():
         if isinstance(thing, str) and thing in REGRETS:
             continue  # always recorded
@@ -94,9 +111,8 @@ def folder_of(text: str, folder: Path | None) -> Path | None:
     """Where module:attribute is found, unless that is on Python's path."""
     top = text.rpartition(":")[0].strip().removesuffix(".py").partition(".")[0]
     places = (place.absolute() for place in (folder, Path()) if place)
-    return next(
-        (place for place in places if (place / top).is_dir() or (place / f"{top}.py").is_file()), None
-    )
+    holding = (place for place in places if (place / top).is_dir() or (place / f"{top}.py").is_file())
+    return next(holding, None)
 
 
 def imported(text: str, folder: Path | None) -> Any:
@@ -122,18 +138,17 @@ def imported(text: str, folder: Path | None) -> Any:
 
 def _setting(name: str, default: Any) -> Setting:
     """A value has the type of its default, or suits the built-in setting of that name and default."""
-    own, built_in = _PARSERS.get(type(default), _PARSERS[float]), SETTINGS.get(name)
+    by_type, built_in = _PARSERS.get(type(default), _PARSERS[float]), SETTINGS.get(name)
 
     def parse(key: str, value: Any) -> Any:
         if built_in and not isinstance(default, float | bool):
             with contextlib.suppress(InputError):
                 if default is inspect.Parameter.empty or built_in.parse(key, default) == default:
                     return built_in.parse(key, value)
-        return own(key, value)
+        return by_type(key, value)
 
-    return Setting(
-        parse, "", is_list=bool(built_in and built_in.is_list and default is inspect.Parameter.empty)
-    )
+    is_list = bool(built_in and built_in.is_list and default is inspect.Parameter.empty)
+    return Setting(parse, "", is_list)
 
 
 def _with_settings(function: Callable[..., Any], defaults: Mapping[str, Any]) -> Builder:
@@ -149,8 +164,13 @@ def _with_settings(function: Callable[..., Any], defaults: Mapping[str, Any]) ->
     return build
 
 
-def builder_of(given: Any, folder: Path | None, *, is_part: bool = False) -> Builder:
-    """From module:attribute, an instance, a class, or a function that builds a policy or is a part."""
+def builder_of(
+    given: Any, folder: Path | None, *, is_part: bool = False, reserved: Collection[str] = WORLD_SETTINGS
+) -> Builder:
+    """From module:attribute, an instance, a class, or a function that builds a policy or is a part.
+
+    The `reserved` names stay the study's settings, so a parameter of such a name keeps its value.
+    """
     thing = imported(given, folder) if isinstance(given, str) else given
     function: Callable[..., Any]
     if inspect.isclass(thing) or inspect.isroutine(thing) or isinstance(thing, partial):
@@ -166,13 +186,12 @@ def builder_of(given: Any, folder: Path | None, *, is_part: bool = False) -> Bui
         defaults, function = {}, lambda: thing
     if isinstance(thing, Users):
         defaults = {}  # its settings were given when it was made
-    # Mine(exploration=2) means 2.0.
+    # Mine(exploration=2) means 2.0, if float32 holds the number exactly.
     for field in dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ():
-        if type(defaults.get(field.name)) is int and not field.metadata.get("static"):
-            defaults[field.name] = float(defaults[field.name])
+        if type(value := defaults.get(field.name)) is int and not field.metadata.get("static"):
+            defaults[field.name] = float(value) if abs(value) <= 2**24 else value
     defaults = {k: v for k, v in defaults.items() if type(v) in _PARSERS or v is inspect.Parameter.empty}
-    # A name that describes the world stays the study's, and the policy keeps its own value.
-    for key in [key for key in defaults if key in WORLD_SETTINGS or key in PARTS]:
+    for key in [key for key in defaults if key in reserved or key in PARTS]:
         if defaults.pop(key) is inspect.Parameter.empty:
             raise InputError(
                 f"{name_of(given)}: {key!r} is a study's setting. Rename it, or give it a default."
@@ -180,12 +199,27 @@ def builder_of(given: Any, folder: Path | None, *, is_part: bool = False) -> Bui
     return _with_settings(function, defaults)
 
 
-def program_hash(run: Run, capacity: int) -> str:
-    """The hash of all that a run computes, so that no edit to the code that it calls goes unnoticed."""
+def given_to(thing: object, builder: Builder) -> set[str]:
+    """What a policy's object was made with: a `partial`'s keywords, or the fields not at their default."""
+    if isinstance(thing, type) or not dataclasses.is_dataclass(thing):
+        return set(thing.keywords if isinstance(thing, partial) else ())
+    fields = (field for field in dataclasses.fields(thing) if field.name in settings_of(builder))
+    return {field.name for field in fields if getattr(thing, field.name) != field.default}
+
+
+def program_hash(run: Run, capacity: int, *, with_inputs: bool = False) -> str:
+    """The hash of all that a run computes, so that no edit to the code that it calls goes unnoticed.
+
+    `with_inputs` adds those of the environment's arrays that the program really reads.
+    """
 
     def play(run: Run, rows: Array) -> object:
         last, saved = play_chunk(run, start(run, capacity=capacity, page=PAGE), rows, page=PAGE)
         return last, saved, diagnostics_of(run.policy, last.run_state.state)
 
     traced = jax.jit(play).trace(run, np.ones((1, len(Stretch._fields)), np.int32))
-    return content_hash(traced, traced.lower())
+    read = []
+    if with_inputs:
+        is_read = dce_jaxpr(traced.jaxpr.jaxpr, True)[1][len(jax.tree.leaves(run.policy)) :]
+        read = on_host(list(itertools.compress(jax.tree.leaves(run.environment), is_read)))
+    return fingerprint(np.bytes_(content_hash(traced, traced.lower())), *read)

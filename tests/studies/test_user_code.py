@@ -13,8 +13,10 @@ import pytest
 
 import jaxbandits
 from jaxbandits import Action, InputError, SimulationError, check_policy, pytree, static
+from jaxbandits.results.api import prepare
 from jaxbandits.studies.families import FAMILIES
 from jaxbandits.studies.planning import plan_named
+from tests.studies.user_things import Embedded
 from tests.worlds import POOL, examples_of, small_problem
 
 SMALL = {"data": small_problem(), "seeds": 1, "horizon": 20, "settings": {"pool_size": POOL}}
@@ -193,3 +195,13 @@ def test_own_code_keeps_its_own_defaults_and_types():
     policy = altered(__annotations__={"bonus": float}, bonus=0.5)
     jobs = plan_named("duel-synthetic", policies=[policy], settings={"bonus": ["1", 2]}).jobs
     assert [job.policy.bonus for job in jobs] == [1, 2]
+
+
+def test_a_policys_table_is_counted_once_in_the_memory_plan(tmp_path):
+    def planned(columns):
+        policy = Embedded(table=np.ones((41, columns), np.float32))
+        return (
+            prepare("duel-synthetic", tmp_path, (1, 1), policies=[policy], **SMALL).estimate()["MiB"].item()
+        )
+
+    assert planned(1 + 2**16) - planned(1) == pytest.approx(41 * 4 * 2**16 / 2**20)
