@@ -1,4 +1,8 @@
-"""All that the engine calls. Policies and environments are pytrees of pure methods, written for one run."""
+"""All that the engine calls. Policies and environments are pytrees of pure methods, written for one run.
+
+The functions here find an ability with `getattr`. From Python 3.12, `isinstance` misses one that a wrapper
+forwards with `__getattr__`.
+"""
 
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, runtime_checkable
@@ -15,7 +19,7 @@ Seen = TypeVar("Seen", contravariant=True)
 
 
 class Policy(Protocol[State]):
-    """One learner. It may also have any of the abilities below."""
+    """One learner. It may also have `ask`, `diagnostics`, and any of the abilities below."""
 
     def init(self, key: Array, setup: Any, capacity: int) -> State:
         """The first state. `update` will be called at most `capacity` times."""
@@ -23,13 +27,6 @@ class Policy(Protocol[State]):
     def select(self, key: Array, state: State, context: Context) -> Action: ...
 
     def update(self, state: State, context: Context, action: Action, feedback: Feedback) -> State: ...
-
-
-@runtime_checkable
-class Asks(Protocol[Seen]):
-    @property
-    def ask(self) -> Callable[[Array, Seen, Context], Action] | None:
-        """(key, state, context) -> a question on key-terms. None asks none."""
 
 
 @runtime_checkable
@@ -45,12 +42,6 @@ class Refits(Protocol[State]):
 
     def refit(self, state: State, history: Any, count: Array, setup: Any) -> State:
         """`history` has the rows along its first axis. Those past the first `count` are zero."""
-
-
-@runtime_checkable
-class Diagnoses(Protocol[Seen]):
-    def diagnostics(self, state: Seen) -> dict[str, Array]:
-        """Running counts, which are reported with the regret."""
 
 
 @runtime_checkable
@@ -81,12 +72,13 @@ class HasEstimator:
     estimator: object
 
 
-def _learning_part(policy: object) -> object:
+def _learning_part(policy: object) -> Any:
     return policy.estimator if isinstance(policy, HasEstimator) else policy
 
 
 def asker(policy: object) -> Callable[[Array, PyTree, Context], Action] | None:
-    return policy.ask if isinstance(policy, Asks) else None
+    """(key, state, context) -> a question on key-terms; None if the policy asks none."""
+    return getattr(policy, "ask", None)
 
 
 def asks(policy: object, setup: AnySetup) -> bool:
@@ -96,7 +88,7 @@ def asks(policy: object, setup: AnySetup) -> bool:
 def refitter(policy: object) -> Refits[PyTree] | None:
     """The part of a policy that refits, if it keeps a history."""
     part = _learning_part(policy)
-    return part if isinstance(part, Refits) and part.refit_every is not None else None
+    return part if hasattr(part, "refit") and getattr(part, "refit_every", None) is not None else None
 
 
 def refit_due(refit_every: Any, round: Any, is_question: Any) -> Any:
@@ -106,15 +98,19 @@ def refit_due(refit_every: Any, round: Any, is_question: Any) -> Any:
 
 
 def diagnostics_of(policy: object, state: PyTree) -> dict[str, Array]:
-    return part.diagnostics(state) if isinstance(part := _learning_part(policy), Diagnoses) else {}
+    """Running counts, which are reported with the regret."""
+    return method(state) if (method := getattr(_learning_part(policy), "diagnostics", None)) else {}
 
 
 def inspected(policy: object, state: PyTree, context: Context) -> dict[str, Array]:
-    return policy.inspect(state, context) if isinstance(policy, Inspects) else {}
+    return method(state, context) if (method := getattr(policy, "inspect", None)) else {}
 
 
 class Environment(Protocol):
-    """A set of users. `truth` is whatever one run hides from its policy. It may have the abilities below."""
+    """A set of users. `truth` is whatever one run hides from its policy.
+
+    It may have `users`, `at` and the abilities below.
+    """
 
     @property
     def setup(self) -> AnySetup: ...
@@ -134,19 +130,6 @@ class Environment(Protocol):
 
     def regrets(self, truth: Any, context: Context, action: Action) -> dict[str, Array]:
         """This round's expected regret under the key "regret", and any other kinds beside it."""
-
-
-@runtime_checkable
-class HasUsers(Protocol):
-    @property
-    def users(self) -> int:
-        """Without it there is one."""
-
-
-@runtime_checkable
-class Changes(Protocol):
-    def at(self, truth: Any, round: Array) -> Any:
-        """The truth in one round, which is what the other methods are then given."""
 
 
 @runtime_checkable
@@ -182,11 +165,12 @@ class KeepsSettings(Protocol):
 
 
 def user_count(environment: Environment) -> int:
-    return environment.users if isinstance(environment, HasUsers) else 1
+    return getattr(environment, "users", 1)
 
 
 def truth_at(environment: Environment, truth: Any, round: Array) -> Any:
-    return environment.at(truth, round) if isinstance(environment, Changes) else truth
+    """The truth in one round, which is what the environment's other methods are then given."""
+    return at(truth, round) if (at := getattr(environment, "at", None)) else truth
 
 
 def kept_settings(environment: object) -> dict[str, Any]:

@@ -193,8 +193,9 @@ def utility_environment(
     parts = setup.catalogue, tastes, pools, point.call(is_fixed)
     revenues = [np.ones(()) if revenue == "uniform" else None] * family.has_revenues
     environment = point.call(family.environment, parts, *revenues)
+    environment = _finished(environment, given, point)
     with blaming("utility"):
         jax.eval_shape(
             lambda one, pool: tastes.of_arms((one, one), Offer(None, pool)), np.int32(1), sample[0]
         )
-    return _finished(environment, given, point)
+    return environment

@@ -124,3 +124,15 @@ def test_a_policys_table_of_7_mb_is_held_once():
     printed = subprocess.check_output([sys.executable, "-c", _WITH_A_TABLE], cwd=Path(__file__).parents[2])
     runs, peak = map(int, printed.split())
     assert runs == 400 and peak < 1.2e9
+
+
+def test_a_wrapper_may_forward_by_getattr():
+    @jaxbandits.pytree
+    class Forwarding:
+        inner: object
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    summary = run([Forwarding(Leader())], Forwarding(built_in_world())).summary
+    assert summary[["runs", "questions_asked"]].to_numpy().tolist() == [[2, 2 * (HORIZON // 6)]]
