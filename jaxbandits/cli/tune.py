@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxbandits.cli.options import Data, Horizon, OwnEnvironment, Study, assignments
-from jaxbandits.core.errors import InputError
 
 if TYPE_CHECKING:
     from jaxbandits.tuning.outcome import Tuning
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 def tune(
     study: Study,
     policy: Annotated[str, typer.Option(metavar="NAME")],
-    param: Annotated[list[str], typer.Option(metavar="KEY", help="A setting to tune. Repeat for several.")],
+    param: Annotated[list[str], typer.Option(metavar="KEY", help="A setting or field. Repeat for several.")],
     data: Data = None,
     users: Annotated[int | None, typer.Option(metavar="N", help="Report on the first N users.")] = None,
     seeds: Annotated[int | None, typer.Option(metavar="N", help="Reported runs for each user.")] = None,
@@ -25,22 +24,21 @@ def tune(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="The start.")
     ] = None,
     environment: OwnEnvironment = None,
+    metric: Annotated[str, typer.Option(metavar="NAME", help="What to lower.")] = "regret",
     estimator: Annotated[str, typer.Option(metavar="NAME", help="smoothed or score.")] = "smoothed",
     steps: Annotated[int, typer.Option(metavar="N")] = 24,
-    learning_rate: Annotated[float, typer.Option(metavar="X", help="In log space.")] = 0.5,
-    shard: Annotated[str, typer.Option(hidden=True)] = "1/1",
+    learning_rate: Annotated[float, typer.Option(metavar="X", help="On each parameter's scale.")] = 0.5,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="[default: results/tune-STUDY]")] = None,
 ) -> None:
-    """Tune a policy's settings by gradient, and judge them on other users and seeds."""
+    """Tune a policy's parameters by gradient, and judge them on other users and seeds."""
     from jaxbandits.cli import runtime
     from jaxbandits.tuning import api
 
-    if shard != "1/1":
-        raise InputError(f"Each step of `tune` needs the last, so it cannot run as the shard {shard!r}.")
     runtime.shorten_tracing()
     out = out or Path("results") / f"tune-{Path(study).stem}"
     options: dict[str, Any] = {"data": data, "users": users, "seeds": seeds, "horizon": horizon, "out": out}
     options |= {
+        "metric": metric,
         "estimator": estimator,
         "steps": steps,
         "learning_rate": learning_rate,
@@ -50,15 +48,21 @@ def tune(
 
 
 def _print_tuning(tuning: "Tuning", folder: Path) -> None:
+    import jax
+    import numpy as np
+
     from jaxbandits.cli.printing import print_notes, print_table
     from jaxbandits.io.typesetting import with_error
 
-    def text(value: float | list[float]) -> str:
-        return ", ".join(f"{number:.4g}" for number in (value if isinstance(value, list) else [value]))
+    def text(value: object) -> str:
+        numbers = [number for leaf in jax.tree.leaves(value) for number in np.ravel(leaf)]
+        return ", ".join(f"{x:.4g}" for x in numbers) if len(numbers) <= 16 else f"{len(numbers):,} numbers"
 
     rows = [[key, text(tuning.start[key]), text(value)] for key, value in tuning.parameters.items()]
     regrets = (tuning.start_regret, tuning.start_regret_se), (tuning.regret, tuning.regret_se)
-    rows += map(list, zip(["regret", "standard error"], *(with_error(*p) for p in regrets), strict=False))
+    rows += map(
+        list, zip([tuning.metric, "standard error"], *(with_error(*p) for p in regrets), strict=False)
+    )
     print_table([tuning.policy, "start", "tuned"], rows, justify_right=True)
     print(f"{tuning.rounds_simulated:,} rounds, with the {tuning.estimator} estimator.")
     print_notes(tuning.notes)

@@ -1,133 +1,127 @@
-"""Whole runs as single programs: their total regret, and its score-function gradient.
+"""The objective of many runs as one traceable function, and its score-function gradient.
 
-Neither differentiates through a rollout, so neither needs memory in the horizon beyond the policy's own.
+Choices and answers are discrete, so reverse mode through a rollout holds them fixed. What it then gives for
+log π_t is the score of round t, with all that the parameters have done to the policy's state. The gradient of
+the expected objective is Σ_t (cost from t on − baseline_t)·∇log π_t, plus the costs' own derivatives.
 """
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, cast, runtime_checkable
 
+import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxbandits.core.protocols import Policy, asker, diagnostics_of, refitter, truth_at
-from jaxbandits.core.pytree import PyTree, pytree, static
-from jaxbandits.core.records import Action, Context, Feedback
-from jaxbandits.engine.rollout import Carry, play_chunk, start
-from jaxbandits.engine.step import Run
+from jaxbandits.core.protocols import Policy, RegretsByArm, diagnostics_of
+from jaxbandits.core.pytree import PyTree
+from jaxbandits.core.records import Action, Context
+from jaxbandits.engine.rollout import Saved, rollout
+from jaxbandits.engine.step import Moment, Run
+from jaxbandits.engine.timetable import Timetable
 
-_RUNS = ("seeds", "lanes")
+
+@runtime_checkable
+class ReportsLogProb(Protocol):
+    def log_prob(self, state: PyTree, context: Context, action: Action) -> Array:
+        """The log-probability with which `select` or `ask` takes this action."""
 
 
-@pytree
-class Shared:
-    """What all runs share."""
-
-    environment: Any
-    chunks: np.ndarray
-    horizon: Array
-    page: int = static()
-    capacity: int = static()
-    has_user_code: bool = static()
-
-    def run(self, policy: Any, seed: Array, user: Array) -> Run:
-        return Run(policy, self.environment, seed, user, self.horizon, (), self.has_user_code)
+@runtime_checkable
+class ReportsLogChances(Protocol):
+    def log_chances(self, state: PyTree, context: Context, action: Action) -> Array:
+        """[slots, pool]: for each slot of the action, the log chance of each arm, given the slots before."""
 
 
 class Total(NamedTuple):
-    regret: Array  # NaN if the state was not finite
+    """Of each run."""
+
+    value: Array  # NaN if the state was not finite, or an action was invalid
     unconverged_fits: Array
-    gradient: Any = None  # shaped like the policy
+    gradient: Array | None = None  # in the run's parameters
 
 
-def _play(run: Run, shared: Shared) -> tuple[PyTree, Array]:
-    def play(before: Carry, rows: PyTree) -> tuple[Carry, Array]:
-        after, saved = play_chunk(run, before, rows, page=shared.page)
-        return after, saved.rounds["regret"].sum()
-
-    last, sums = jax.lax.scan(play, start(run, capacity=shared.capacity, page=shared.page), shared.chunks)
-    return last.run_state.state, jnp.where(last.is_sound(), sums.sum(), jnp.nan)
+def _log_prob(moment: Moment) -> Array:
+    policy = cast(ReportsLogProb, moment.policy)
+    return jnp.sum(policy.log_prob(moment.state_before, moment.context, moment.action))
 
 
-def _run_total(policy: Policy, shared: Shared, seed: Array, user: Array, is_real: Array) -> Total:
-    state, regret = _play(shared.run(policy, seed, user), shared)
-    return Total(regret, jnp.asarray(diagnostics_of(policy, state).get("unconverged_fits", 0)))
+def _round(moment: Moment) -> Array:
+    return moment.context.round
 
 
-@pytree
-class _Scorer:
-    """Plays as a softened policy does, and adds up the gradient of its expected regret.
+def _expected_regret(moment: Moment) -> Array:
+    """A round's regret, averaged over the draw of each slot."""
+    policy, environment = cast(ReportsLogChances, moment.policy), cast(RegretsByArm, moment.environment)
+    chances = jnp.exp(policy.log_chances(moment.state_before, moment.context, moment.action))
+    return (chances @ environment.shortfalls(moment.truth, moment.context)).mean()
 
-    Each slot of an action is one draw. Its expected regret is differentiated exactly, and then weighs the
-    scores ∇log π of all earlier draws, less the mean over the block's other runs as a baseline.
+
+def advantages(values: Array, is_real: Array, *, adds_up: bool) -> Array:
+    """What is still to come in each round of values[runs, rounds], less a baseline.
+
+    The baseline is a line through the other runs that `is_real` marks: what was to come for them, against
+    their mean over the last half of the rounds so far. It never sees this run's future, so it is unbiased.
     """
-
-    policy: Any
-    environment: Any
-    truth: Any
-    is_real: Array  # False in a block's padding, which repeats a run
-
-    def init(self, key: Array, setup: Any, capacity: int) -> Any:
-        zeros = jax.tree.map(jnp.zeros_like, self.policy)
-        return self.policy.init(key, setup, capacity), zeros, zeros
-
-    @property
-    def ask(self) -> Any:
-        ask = asker(self.policy)
-        return ask and (lambda key, state, context: ask(key, state[0], context))
-
-    def select(self, key: Array, state: Any, context: Context) -> Action:
-        return self.policy.select(key, state[0], context)
-
-    @property
-    def refit_every(self) -> int | str | None:
-        return fit.refit_every if (fit := refitter(self.policy)) else None
-
-    def observation(self, state: Any, context: Context, action: Action, feedback: Feedback) -> Any:
-        return self.policy.estimator.observation(state[0], context, action, feedback)
-
-    def refit(self, state: Any, history: Any, count: Array, setup: Any) -> Any:
-        return self.policy.estimator.refit(state[0], history, count, setup), *state[1:]
-
-    def update(self, state: Any, context: Context, action: Action, feedback: Feedback) -> Any:
-        own, scores, gradient = state
-        if not action.is_question:
-            costs = self.environment.shortfalls(
-                truth_at(self.environment, self.truth, context.round), context
-            )
-            costs /= len(action.index)
-            logs, pull_back = jax.vjp(lambda policy: policy.log_chances(own, context, action), self.policy)
-            expected = (jnp.exp(logs) * costs).sum(1)
-            others, count = (jax.lax.psum(x * self.is_real, _RUNS) - x for x in (expected, jnp.ones(())))
-            excess = expected - others / jnp.maximum(count, 1)
-            drawn = jax.nn.one_hot(action.index, len(costs), dtype=logs.dtype)
-            later = excess.sum() - jnp.cumsum(excess)
-            (now,), (score,) = pull_back(jnp.exp(logs) * costs + later[:, None] * drawn), pull_back(drawn)
-            gradient = jax.tree.map(
-                lambda total, new, old: total + new + excess.sum() * old, gradient, now, scores
-            )
-            scores = jax.tree.map(jnp.add, scores, score)
-        return self.policy.update(own, context, action, feedback), scores, gradient
+    chex.assert_shape(is_real, values.shape[:1])
+    before, rounds = jnp.cumsum(values, 1) - values, jnp.arange(values.shape[1])
+    recent = before - before[:, rounds // 2]
+    to_come = values.sum(1, keepdims=True) - before if adds_up else values[:, -1:]
+    count = is_real.sum()
+    x, y = (both - is_real @ both / count for both in (recent, to_come))
+    # A small ridge keeps the line flat where the runs are few or alike.
+    spread = (is_real @ x**2) * (1 + 2 / count) + 1e-6 * (is_real @ recent**2) + 1e-30
+    # A residual over 1 − its leverage is the residual of the fit without that run.
+    residuals, leverage = y - x * (is_real @ (x * y)) / spread, 1 / count + x**2 / spread
+    return jnp.where(is_real[:, None] > 0, jnp.where(count > 1, residuals / (1 - leverage), to_come), 0)
 
 
-def _run_score(policy: Policy, shared: Shared, seed: Array, user: Array, is_real: Array) -> Total:
-    scorer = _Scorer(policy, shared.environment, shared.run(policy, seed, user).truth(), is_real)
-    (own, _, gradient), regret = _play(shared.run(scorer, seed, user), shared)
-    return Total(regret, jnp.asarray(diagnostics_of(policy, own).get("unconverged_fits", 0)), gradient)
+@dataclasses.dataclass(frozen=True)
+class Rollouts:
+    """A grid of runs in which each has its own parameters, seed and user. The rest is that of `run`."""
 
+    policy_of: Callable[[Array], Policy]
+    timetable: Timetable
+    metric: str
 
-def _over_block(run: Callable[..., Total]) -> Callable[..., Total]:
-    def block(policies: Policy, shared: Shared, seeds: Array, users: Array, is_real: Array) -> Total:
-        """Policies and is_real are [seeds, lanes, …], and so is the result."""
-        lanes = jax.vmap(run, (0, None, None, 0, 0), axis_name="lanes")
-        with jax.default_matmul_precision("highest"):
-            return jax.vmap(lanes, (0, None, 0, None, 0), axis_name="seeds")(
-                policies, shared, seeds, users, is_real
-            )
+    def _play(
+        self, run: Run, vectors: Array, seeds: Array, users: Array, *, reversible: bool
+    ) -> tuple[Saved, Total]:
+        def play(vector: Array, seed: Array, user: Array) -> tuple[Saved, Total]:
+            one = dataclasses.replace(run, policy=self.policy_of(vector), seed=seed, user=user)
+            last, saved = rollout(one, self.timetable, reversible=reversible)
+            values = saved.rounds[self.metric]
+            value = values[-1] if self.metric in dict(run.metrics) else values.sum()
+            unconverged = diagnostics_of(one.policy, last.run_state.state).get("unconverged_fits", 0)
+            return saved, Total(jnp.where(last.is_sound(), value, jnp.nan), jnp.asarray(unconverged))
 
-    block.__qualname__ = run.__name__  # programs are cached by name
-    return block
+        return jax.vmap(jax.vmap(play, (0, None, 0)), (0, 0, None))(vectors, seeds, users)
 
+    def totals(self, run: Run, vectors: Array, seeds: Array, users: Array, is_real: Array) -> Total:
+        """Of vectors[seeds, users, n]. The result is [seeds, users]."""
+        return self._play(run, vectors, seeds, users, reversible=False)[1]
 
-block_totals, block_scores = _over_block(_run_total), _over_block(_run_score)
+    def scores(self, run: Run, vectors: Array, seeds: Array, users: Array, is_real: Array) -> Total:
+        """As `totals`, with each run's gradient. `is_real` [seeds, users] is False in the padding."""
+        adds_up, cost = self.metric not in dict(run.metrics), self.metric
+        metrics = (*run.metrics, ("log π", _log_prob))
+        is_by_arm = isinstance(run.policy, ReportsLogChances) and isinstance(run.environment, RegretsByArm)
+        if self.metric == "regret" and is_by_arm:
+            metrics += ((cost := "expected regret", _expected_regret),)
+        run = dataclasses.replace(
+            run, metrics=metrics, question_metrics=(("log π", _log_prob), ("t", _round))
+        )
+
+        def surrogate(vectors: Array) -> tuple[Array, Total]:
+            saved, total = self._play(run, vectors, seeds, users, reversible=True)
+            rounds, questions = jax.tree.map(lambda x: x.reshape(is_real.size, -1), saved)
+            values = rounds[cost]
+            weights = advantages(jax.lax.stop_gradient(values), is_real.ravel() * 1.0, adds_up=adds_up)
+            scored = (weights * rounds["log π"]).sum()
+            if questions:
+                scored += (jnp.take_along_axis(weights, questions["t"] - 1, 1) * questions["log π"]).sum()
+            return scored + (values if adds_up else values[:, -1]).sum(), total
+
+        gradients, total = jax.grad(surrogate, has_aux=True)(vectors)
+        return total._replace(gradient=gradients)

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.protocols import HasEstimator, Seen, Softens, State
-from jaxbandits.core.pytree import pytree
+from jaxbandits.core.protocols import HasEstimator, Softens, State
+from jaxbandits.core.pytree import PyTree, pytree
 from jaxbandits.core.records import Action, Belief, Context, Feedback, Setup
 from jaxbandits.policies.selectors import RandomKeyTerms, SpannerKeyTerms
 from jaxbandits.preferences.pairs import Points
@@ -23,13 +24,15 @@ class Estimator(Protocol[State]):
 
 
 @runtime_checkable
-class HasSensitiveBelief(Protocol[Seen]):
-    def sensitive_belief(self, state: Seen, context: Context) -> Belief: ...
-
-
-@runtime_checkable
 class CountsCandidates(Protocol):
     def candidate_count(self, belief: Belief, context: Context) -> Array: ...
+
+
+class SoftRule(Protocol):
+    def __call__(self, key: Array, belief: Belief, context: Context, /) -> Action: ...
+
+    def log_chances(self, belief: Belief, context: Context, action: Action) -> Array:
+        """[slots, pool]: for each slot of the action, the log chance of each arm, given the slots before."""
 
 
 ArmRule = Callable[[Array, Any, Context], Action]
@@ -60,10 +63,10 @@ class Learner(HasEstimator):
     arm_rule: ArmRule
     key_term_selector: KeyTermSelector | None = None
 
-    def init(self, key: Array, setup: Setup, capacity: int) -> Any:
+    def init(self, key: Array, setup: Setup, capacity: int) -> PyTree:
         return self.estimator.init(setup, capacity)
 
-    def select(self, key: Array, state: Any, context: Context) -> Action:
+    def select(self, key: Array, state: PyTree, context: Context) -> Action:
         return self.arm_rule(key, self.estimator.belief(state, context), context)
 
     @property
@@ -72,7 +75,7 @@ class Learner(HasEstimator):
         if selector is None:
             return None
 
-        def ask(key: Array, state: Any, context: Context) -> Action:
+        def ask(key: Array, state: PyTree, context: Context) -> Action:
             key_terms = selector(key, self.estimator.belief(state, context), context)
             kind = context.setup.question_kind
             kind = "click" if kind == "pair" and len(key_terms) == 1 else kind
@@ -80,24 +83,21 @@ class Learner(HasEstimator):
 
         return ask
 
-    def update(self, state: Any, context: Context, action: Action, feedback: Feedback) -> Any:
+    def update(self, state: PyTree, context: Context, action: Action, feedback: Feedback) -> PyTree:
         return self.estimator.update(state, context, action, feedback)
 
     def softened(self, temperature: float) -> "SoftLearner":
         """For the score-function gradient: every choice that the policy's numbers move must be a draw."""
         selector = self.key_term_selector
-        if not (
-            isinstance(self.arm_rule, Softens)
-            and isinstance(self.estimator, HasSensitiveBelief)
-            and isinstance(selector, RandomKeyTerms | SpannerKeyTerms | None)
-        ):
+        is_blind = isinstance(selector, RandomKeyTerms | SpannerKeyTerms | None)
+        if not (is_blind and isinstance(self.arm_rule, Softens)):
             raise InputError(
                 "The score estimator needs a policy whose every choice can be softened, such as conduel, "
-                "conduel-random or logucb. Use the estimator 'smoothed'."
+                "conduel-random, linucb or logucb. Use the estimator 'smoothed'."
             )
         return SoftLearner(self.estimator, self.arm_rule.softened(temperature), selector)
 
-    def inspect(self, state: Any, context: Context) -> dict[str, Array]:
+    def inspect(self, state: PyTree, context: Context) -> dict[str, Array]:
         belief = self.estimator.belief(state, context)
         seen = {"estimate": belief.theta}
         if isinstance(self.arm_rule, CountsCandidates):
@@ -107,9 +107,15 @@ class Learner(HasEstimator):
 
 @pytree
 class SoftLearner(Learner):
-    estimator: Any
-    arm_rule: Any
+    """A learner whose arm rule draws each arm, and knows with what chance."""
 
-    def log_chances(self, state: Any, context: Context, action: Action) -> Array:
-        """[slots, pool]: for each slot of the action, the log chance of each arm, given the slots before."""
-        return self.arm_rule.log_chances(self.estimator.sensitive_belief(state, context), context, action)
+    arm_rule: SoftRule
+
+    def log_chances(self, state: PyTree, context: Context, action: Action) -> Array:
+        return self.arm_rule.log_chances(self.estimator.belief(state, context), context, action)
+
+    def log_prob(self, state: PyTree, context: Context, action: Action) -> Array:
+        """A question counts as 0, since no parameter changes its chance."""
+        if action.is_question:
+            return jnp.zeros(())
+        return jnp.take_along_axis(self.log_chances(state, context, action), action.index[:, None], 1).sum()

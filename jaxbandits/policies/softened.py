@@ -49,7 +49,7 @@ class SoftRandomAndFarthest:
         return first, lambda anchor: first + gram.lengths(points - points[anchor]) / unit
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        rivals = _worst_rivals(belief, context)
+        rivals = _worst_rivals(jax.lax.stop_gradient(belief), context)
         logits, given = self._logits(belief, context, rivals)
         first_key, second_key = split(key)
         first = categorical(first_key, logits)

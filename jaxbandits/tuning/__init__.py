@@ -1,1 +1,3 @@
-"""Gradients of regret, and descent on a policy's settings."""
+"""Gradients of regret, and descent on a policy's parameters."""
+
+from jaxbandits.tuning.outcome import load_policy as load_policy  # saved study files name it here

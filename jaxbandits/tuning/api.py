@@ -1,8 +1,8 @@
-"""`tune`: gradient descent on a policy's settings, judged on other users and seeds."""
+"""`tune`: gradient descent on a policy's parameters, judged on other users and seeds."""
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,56 +11,60 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
+from jax import Array
 
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.settings import POSITIVE, whole
+from jaxbandits.engine.step import Metric
 from jaxbandits.io.progress import progress_bar
 from jaxbandits.studies.families import FAMILIES
 from jaxbandits.studies.files import load_study
 from jaxbandits.studies.study import Data, amend
-from jaxbandits.tuning.objective import Estimator, as_floats, mean_and_error
-from jaxbandits.tuning.outcome import Tuning, prepare_tuning_folder, study_text
-from jaxbandits.tuning.parameters import Parameters, moved, slopes
+from jaxbandits.tuning.objective import SMOOTHING, TEMPERATURE, GradientEstimator, mean_and_error, plan_for
+from jaxbandits.tuning.outcome import Tuning, prepare_tuning_folder, study_tables
+from jaxbandits.tuning.parameters import Parameters, by_path
 
 _RUNS_PER_STEP = 0.6  # of the study's own runs
 _FEWEST_RUNS, _MOST_RUNS = 16, 416
 
+Draw = tuple[np.ndarray, np.ndarray]
+"""The seeds and the users of one step."""
+
 
 def descend(
-    estimator: Estimator,
-    start: Mapping[str, Any],
-    draws: Sequence[tuple[Any, Any]],
-    rate: float,
-    track: Any = iter,
-) -> tuple[dict[str, Any], pd.DataFrame, int]:
-    """Adam on log regret over log parameters, a step for each of `draws`' (seeds, users).
+    estimator: GradientEstimator, draws: Iterable[Draw], steps: int, rate: float
+) -> tuple[Array, pd.DataFrame, int]:
+    """Adam on each parameter's own scale, with a step for each of `draws`.
 
     Returns the mean of the last third of the path, the path, and the count of unconverged fits.
     """
     # A short memory, since the gradient shrinks tenfold on the way in from a poor start.
-    optimizer = optax.adam(optax.linear_schedule(rate, rate / 8, len(draws)), b1=0.5, b2=0.8)
-    start = as_floats(start)
-    shifts = jax.tree.map(jnp.zeros_like, start)
+    optimizer = optax.adam(optax.linear_schedule(rate, rate / 8, steps), b1=0.5, b2=0.8, eps=1e-15)
+    start, scales = estimator.parameters.vector, estimator.parameters.scales
+    shifts, update = jnp.zeros_like(start), jax.jit(optimizer.update)
     state, visited, rows, unconverged = optimizer.init(shifts), [], [], 0
-    for step, (seeds, users) in enumerate(track(draws)):
-        values = moved(start, shifts)
-        estimate = estimator(values, seeds, users)
-        scale = max(float(estimate.regret), 1e-12)
-        gradient = jax.tree.map(lambda g, slope, s=scale: g * slope / s, estimate.gradient, slopes(values))
-        updates, state = optimizer.update(gradient, state)
-        visited.append(shifts := optax.apply_updates(shifts, updates))
-        unconverged += int(estimate.unconverged_fits)
-        row = {"step": step, "regret": float(estimate.regret), "regret_se": float(estimate.regret_se)}
-        for key, value in values.items():
-            names = [f"{key}[{i}]" for i in range(value.size)] if value.ndim else [key]
-            row |= dict(zip(names, np.ravel(value).tolist(), strict=True))
-        rows.append(row)
-    settled = jax.tree.map(lambda *path: jnp.mean(jnp.stack(path), 0), *visited[2 * len(draws) // 3 :])
-    return moved(start, settled), pd.DataFrame(rows), unconverged
+    for seeds, users in draws:
+        vector = scales.moved(start, shifts)
+        totals = estimator(vector, seeds, users)
+        (value, error), (gradient, _) = mean_and_error(totals.value), mean_and_error(totals.gradient)
+        # A regret is descended in its logarithm. A metric may be zero or negative.
+        size = 1 if estimator.parameters.job.metrics else max(float(value), 1e-12)
+        updates, state = update(gradient * scales.slopes(vector) / size, state)
+        visited.append(shifts := shifts + updates)
+        unconverged += int(totals.unconverged_fits.sum())
+        rows.append(np.append([value, error], vector))
+    names = [
+        f"{name}{list(index) if index else ''}"
+        for name, leaf in by_path(estimator.parameters.start).items()
+        for index in np.ndindex(np.shape(leaf))
+    ]
+    path = pd.DataFrame(np.array(rows, float), columns=["regret", "regret_se", *names])
+    path.insert(0, "step", range(steps), allow_duplicates=True)
+    return scales.moved(start, np.mean(visited[2 * steps // 3 :], 0)), path, unconverged
 
 
-def step_draws(users: np.ndarray, runs: int, steps: int, first_seed: int) -> list[tuple[Any, Any]]:
+def step_draws(users: np.ndarray, runs: int, steps: int, first_seed: int) -> list[Draw]:
     """Each step's seeds, which are new, and its users, who take turns. A step has at most `runs` pairs."""
     seeds = math.ceil(runs / len(users))
     count = runs // seeds
@@ -84,7 +88,7 @@ def _divide_users(asked: int | None, everyone: int, notes: list[str]) -> tuple[i
 
 def tune(
     study: str | Path,
-    policy: Any,
+    policy: object,
     parameters: Sequence[str],
     *,
     data: Data | None = None,
@@ -92,14 +96,16 @@ def tune(
     seeds: int | None = None,
     horizon: int | None = None,
     settings: Mapping[str, Any] | None = None,
-    environment: Any = None,
+    environment: object = None,
+    metric: str | Metric = "regret",
     estimator: str = "smoothed",
     steps: int = 24,
     learning_rate: float = 0.5,
+    scales: Mapping[str, float] | None = None,
     out: str | Path | None = None,
     progress: bool = True,
 ) -> Tuning:
-    """Tune a policy's settings by gradient, as `jaxbandits tune` does.
+    """Tune a policy's parameters by gradient, as `jaxbandits tune` does.
 
     It reports on the first `users` users, at most half of the problem's, and on the study's seeds. It tunes
     on the other users and on other seeds. The policy that it reports on is neither smoothed nor softened.
@@ -107,11 +113,14 @@ def tune(
     Args:
         study, data, users, seeds, horizon, environment: As for `run`.
         policy: A name, "module:attribute", or your own policy.
-        parameters: The settings to tune. Each must start above 0.
+        parameters: Its settings, or fields of your own policy: numbers, arrays or pytrees of arrays. A dotted
+            path such as "arm_rule.weights" names a field's field.
         settings: As for `run`, with one value for each key. They give the start.
+        metric: What to lower, as `run` reports it: a kind of regret, or one metric's value in the last round.
         estimator: "smoothed" or "score", as for `Objective`.
         steps: Each plays 0.6 times the study's runs, but from 16 to 416.
-        learning_rate: The first steps' length in each parameter's logarithm.
+        learning_rate: The first steps' length, on each parameter's scale.
+        scales: The size of a typical move, for fields of your own that should move by adding.
         out: A folder for best.json, path.csv, path.png and study.toml.
         progress: Show a progress bar on standard error, if that is a terminal or a notebook.
     """
@@ -129,61 +138,62 @@ def tune(
         "settings": settings,
         "environment": environment,
     }
-    space = Parameters(study, policy, users=asked.users, everyone=not is_population, **changes)
-    job, start, notes = space.job, space.starts(keys), list(space.plan.notes)
-    for key, value in start.items():
-        if not (value > 0).all():
-            raise InputError(f"{key} is tuned in its logarithm, so it must start above 0, not at {value}.")
+    plan, name = plan_for(study, policy, metric, users=asked.users, everyone=not is_population, **changes)
+    job, notes = plan.jobs[0], list(plan.notes)
+    for key in set(scales or ()) - set(keys):
+        raise InputError(f"scales names {key!r}, which is not among the parameters.")
     reported, tuning_users = _divide_users(None if is_population else asked.users, job.users, notes)
     if job.users == 1 and not is_population:
         notes.append("The problem has one user, so only the seeds of tuning and reporting differ.")
 
     with jax.enable_x64(job.float64), progress_bar(progress) as bar:
-        gradients = Estimator(space, estimator, 0.3, 0.1)
+        space = Parameters(plan, keys, scales or {})
+        for place in np.flatnonzero(np.isfinite(space.scales.low) & ~space.scales.is_inside(space.vector)):
+            key = [key for key, leaf in by_path(space.start).items() for _ in np.ravel(leaf)][place]
+            raise InputError(f"{key} must start inside its range to be tuned, not at {space.start[key]}.")
+        gradients = GradientEstimator(space, name, estimator, SMOOTHING, TEMPERATURE)
         if out is not None:
             prepare_tuning_folder(Path(out).expanduser())
         study_runs = (1 if is_population else asked.users or job.users) * job.seeds
         runs = int(np.clip(_RUNS_PER_STEP * study_runs, _FEWEST_RUNS, _MOST_RUNS))
         runs //= 2 if gradients.name == "smoothed" else 1
         draws = step_draws(tuning_users, runs, steps, job.first_seed + limits.SEEDS)
-        found, path, unconverged = descend(
-            gradients, start, draws, rate, lambda draws: bar.track(draws, description="Tuning")
-        )
-        best = {key: np.vectorize(lambda x: float(f"{x:.4g}"))(np.asarray(found[key])) for key in start}
+        found, path, unconverged = descend(gradients, bar.track(draws, description="Tuning"), steps, rate)
+        # Settings are rounded, so that they can be typed.
+        best = {
+            key: value if key in space.fields else np.vectorize(lambda x: float(f"{x:.4g}"))(value).tolist()
+            for key, value in jax.device_get(space.unravel(found)).items()
+        }
         bar.add_task("Evaluating", total=None)
-        before, after = (
-            {
-                key: jnp.broadcast_to(value, (job.seeds, reported, *value.shape))
-                for key, value in as_floats(side).items()
-            }
-            for side in (start, best)
-        )
         judged = np.arange(job.seeds, dtype=np.int32) + job.first_seed, np.arange(reported, dtype=np.int32)
-        regrets, failures, _ = gradients.paired_totals(before, after, *judged)
-        means, errors = mean_and_error(np.dstack([regrets, regrets[..., 0] - regrets[..., 1]]))
+        values, failures, _ = gradients.paired_totals(space.vector, space.ravel(best), *judged)
+        means, errors = mean_and_error(np.dstack([values, values[..., 0] - values[..., 1]]))
+        tuned_policy = space.policy(best)
 
     if unconverged := unconverged + int(failures.sum()):
         notes.append(f"{unconverged:,} fits did not converge along the way.")
     if not means[2] > 2 * errors[2]:
         notes.append("The tuned settings are not clearly better than the start.")
-    notes += [f"No run's regret responded to {', '.join(keys)}."] * all(
-        (best[k] == start[k]).all() for k in start
-    )
-    values = {key: value.tolist() for key, value in best.items()}
-    reported_study = dataclasses.replace(space.plan.study, users=asked.users if is_population else reported)
+    if (found == space.vector).all():
+        notes.append(f"No run's {name} responded to {', '.join(keys)}.")
+    reported_study = dataclasses.replace(plan.study, users=asked.users if is_population else reported)
+    table, recipe = study_tables(reported_study, job, best, space.fields, notes)
     tuning = Tuning(
         policy=job.name,
-        parameters=values,
-        start={key: value.tolist() for key, value in start.items()},
+        tuned_policy=tuned_policy,
+        parameters={key: best[key] for key in keys},
+        start={key: x if key in space.fields else x.tolist() for key, x in space.start.items()},
+        metric=name,
         regret=float(means[1]),
         regret_se=float(errors[1]),
         start_regret=float(means[0]),
         start_regret_se=float(errors[0]),
         gain_se=float(errors[2]),
-        rounds_simulated=gradients.totals.rounds_played,
+        rounds_simulated=sum(part.rounds_played for part in (gradients.totals, gradients.scores) if part),
         estimator=gradients.name,
         path=path,
-        study=study_text(reported_study, job, values, notes),
+        table=table,
+        recipe=recipe,
         notes=tuple(notes),
     )
     if out is not None:

@@ -1,5 +1,6 @@
-"""Expected regret as a function that `jax.grad` works on."""
+"""Expected regret, or any metric, as a function that `jax.grad` works on."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,104 +9,104 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.protocols import RegretsByArm, Softens
-from jaxbandits.core.pytree import pytree, shapes_of, static
+from jaxbandits.core.protocols import Policy, Softens
+from jaxbandits.core.pytree import PyTree, in_precision, pytree, shapes_of, static
 from jaxbandits.core.settings import POSITIVE, one_of
 from jaxbandits.core.streams import Stream, stream_key
-from jaxbandits.engine.gradients import Total, block_scores, block_totals
+from jaxbandits.engine.gradients import ReportsLogProb, Total
+from jaxbandits.engine.step import Metric
 from jaxbandits.numerics.sampling import normal
+from jaxbandits.studies.families import FAMILIES
+from jaxbandits.studies.planning import Plan, plan_named
 from jaxbandits.studies.study import Data
-from jaxbandits.tuning.parameters import Parameters, moved, slopes
+from jaxbandits.studies.user_code import REGRETS
+from jaxbandits.tuning.parameters import KNOTS, Parameters, Values, by_path, is_float, with_fields
 from jaxbandits.tuning.totals import Totals
 
 ESTIMATORS = ("smoothed", "score")
+SMOOTHING, TEMPERATURE = 0.3, 0.1
 
 
 @pytree
 class Estimate:
     """Errors are over users' means, or over seeds if there is one user."""
 
-    regret: Array
+    regret: Array  # or the metric
     regret_se: Array
-    gradient: Any  # shaped like the parameters
-    gradient_se: Any
+    gradient: PyTree  # shaped like the parameters
+    gradient_se: PyTree
     unconverged_fits: Array
     estimator: str = static()
 
 
-def mean_and_error(values: Any) -> tuple[Any, Any]:
+@jax.jit
+def mean_and_error(values: Array) -> tuple[Array, Array]:
     """Of values[seeds, users, …]."""
     clusters = values.mean(0) if values.shape[1] > 1 else values[:, 0]
     return clusters.mean(0), jnp.std(clusters, 0, ddof=1) / len(clusters) ** 0.5
 
 
-def as_floats(tree: Any) -> Any:
-    if isinstance(tree, Mapping):
-        return {key: jnp.asarray(value, float) for key, value in tree.items()}
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), tree)
+def plan_for(study: str | Path, policy: object, metric: str | Metric, **changes: Any) -> tuple[Plan, str]:
+    """The plan of one policy that measures only this metric, and the metric's name."""
+    is_lambda = getattr(metric, "__name__", "") == "<lambda>"
+    plan = plan_named(
+        study, policies=[policy], metrics={"metric": metric} if is_lambda else [metric], **changes
+    )
+    name = plan.study.metrics[0][0] if plan.study.metrics else str(metric)
+    if name not in (*REGRETS[: FAMILIES[plan.study.feedback].regret_kinds], *plan.jobs[0].levels):
+        raise InputError(" ".join([f"The metric {name!r} cannot be measured here.", *plan.notes[-1:]]))
+    return plan, name
 
 
-class Estimator:
-    """Gradients from any seeds and users of one policy's study."""
+class GradientEstimator:
+    """The objective and its gradient in a vector of parameters, from any seeds and users."""
 
-    def __init__(self, parameters: Parameters, name: str, smoothing: float, temperature: float) -> None:
-        self.name = one_of(ESTIMATORS)("estimator", name)
-        self.smoothing, self.temperature = (
-            POSITIVE("smoothing", smoothing),
-            POSITIVE("temperature", temperature),
+    def __init__(
+        self, parameters: Parameters, metric: str, name: str, smoothing: float, temperature: float
+    ) -> None:
+        self.parameters, self.name = parameters, one_of(ESTIMATORS)("estimator", name)
+        self.smoothing = POSITIVE("smoothing", smoothing)
+        self.temperature = POSITIVE("temperature", temperature)
+        job, example = parameters.job, parameters.vector
+        self.totals = Totals(job, self._policy, example, metric)
+        self.scores = (
+            Totals(job, self._drawing_policy, example, metric, True) if self.name == "score" else None
         )
-        self.parameters, self.totals = parameters, Totals(parameters.job)
-        if self.name == "score":
-            self._softened({})
 
-    def _softened(self, values: Any) -> Any:
-        policy = self.parameters.policy(values)
-        if not (isinstance(policy, Softens) and isinstance(self.parameters.job.environment, RegretsByArm)):
-            raise InputError(
-                f"The score estimator needs duel or click feedback and a policy with `softened`, which "
-                f"{self.parameters.job.name!r} lacks. Use the estimator 'smoothed'."
-            )
-        return as_floats(policy.softened(self.temperature))
+    def _policy(self, vector: Array) -> Policy:
+        return self.parameters.policy(self.parameters.unravel(vector))
 
-    def paired_totals(self, first: Any, second: Any, seeds: Any, users: Any) -> Total:
-        """Two sets of values [seeds, users, …] on the same draws. The totals are [seeds, users, 2]."""
-        both = jax.tree.map(
-            lambda a, b: jnp.stack([a, b], 2).reshape(len(a), -1, *a.shape[2:]), first, second
+    def _drawing_policy(self, vector: Array) -> Policy:
+        if isinstance(policy := self._policy(vector), ReportsLogProb):
+            return policy
+        if isinstance(policy, Softens):
+            return policy.softened(self.temperature)
+        raise InputError(
+            f"The score estimator needs a policy with `log_prob`, which {self.parameters.job.name!r} lacks. "
+            "Use the estimator 'smoothed'."
         )
-        build = jax.vmap(jax.vmap(lambda values, _: as_floats(self.parameters.policy(values))))
-        policies = build(both, jnp.zeros((len(seeds), 2 * len(users))))
-        totals = self.totals(block_totals, policies, seeds, jnp.repeat(users, 2))
+
+    def paired_totals(self, first: Array, second: Array, seeds: Array, users: np.ndarray) -> Total:
+        """Two vectors for each run, on the same draws. The totals are [seeds, users, 2]."""
+        both = jnp.stack([_for_each_run(side, seeds, users) for side in (first, second)], 2)
+        totals = self.totals(both.reshape(len(seeds), 2 * len(users), -1), seeds, np.repeat(users, 2))
         return jax.tree.map(lambda leaf: leaf.reshape(len(seeds), -1, 2), totals)
 
-    def _smoothed(self, values: Any, seeds: Any, users: Any) -> Total:
-        flat, unravel = ravel_pytree(values)
-        normals = _directions(seeds, users, jnp.zeros_like(flat))
-        directions = jax.vmap(jax.vmap(unravel))(normals)
-        sides = (
-            moved(values, jax.tree.map(lambda x, s=s: s * self.smoothing * x, directions)) for s in (1, -1)
-        )
-        regrets, unconverged, _ = self.paired_totals(next(sides), next(sides), seeds, users)
-        rises = (regrets[..., 0] - regrets[..., 1]) / (2 * self.smoothing)
-        gradients = rises[..., None] * normals / ravel_pytree(slopes(values))[0]
-        return Total(regrets.mean(-1), unconverged, jax.vmap(jax.vmap(unravel))(gradients))
+    def __call__(self, vector: Array, seeds: Array, users: np.ndarray) -> Total:
+        """Each run's gradient, and the value of its smoothed or softened policy."""
+        if self.scores:
+            return self.scores(_for_each_run(vector, seeds, users), seeds, users)
+        scales, normals = self.parameters.scales, _directions(seeds, users, vector)
+        up, down = (scales.moved(vector, side * self.smoothing * normals) for side in (1, -1))
+        values, unconverged, _ = self.paired_totals(up, down, seeds, users)
+        rises = (values[..., 0] - values[..., 1]) / (2 * self.smoothing)
+        return Total(values.mean(-1), unconverged.sum(-1), rises[..., None] * normals / scales.slopes(vector))
 
-    def _score(self, values: Any, seeds: Any, users: Any) -> Total:
-        policy, pull_back = jax.vjp(self._softened, values)
-        policies = jax.tree.map(
-            lambda leaf: jnp.broadcast_to(leaf, (len(seeds), len(users), *leaf.shape)), policy
-        )
-        regrets, unconverged, gradients = self.totals(block_scores, policies, seeds, users)
-        return Total(regrets, unconverged, jax.vmap(jax.vmap(pull_back))(gradients)[0])
 
-    def __call__(self, values: Any, seeds: Any, users: Any) -> Estimate:
-        totals = (self._smoothed if self.name == "smoothed" else self._score)(as_floats(values), seeds, users)
-        means, errors = (jax.tree.map(lambda x, i=i: mean_and_error(x)[i], totals.gradient) for i in (0, 1))
-        return Estimate(
-            *mean_and_error(totals.regret), means, errors, totals.unconverged_fits.sum(), self.name
-        )
+def _for_each_run(vector: Array, seeds: Array, users: np.ndarray) -> Array:
+    return jnp.broadcast_to(vector, (len(seeds), len(users), vector.shape[-1]))
 
 
 @jax.jit
@@ -117,97 +118,110 @@ def _directions(seeds: Array, users: Array, like: Array) -> Array:
 
 
 class Objective:
-    """A policy's expected regret at the horizon, as a function of its numbers.
+    """A policy's expected regret at the horizon, or another metric, as a function of its numbers.
 
-    Call it with a dictionary of settings, or with a policy shaped like `.policy`. It works under `jax.grad`,
-    `jax.value_and_grad` and `jax.jit`; without `jit` it uses every CPU core. The gradient is an estimate, and
-    `.estimate` gives its standard error. Precision follows JAX's own mode.
+    Call it with a dictionary of settings and fields, or with a policy shaped like `.policy`. It works under
+    `jax.grad`, `jax.value_and_grad` and `jax.jit`; without `jit` it uses every CPU core. Its value is the
+    plain policy's. The gradient is an estimate, and `.estimate` gives its standard error. Precision follows
+    JAX's own mode.
 
     Args:
         study, data, users, seeds, horizon, settings, environment: As for `run`, at one grid point.
-        policy: A name, "module:attribute", or your own policy.
-        estimator: "smoothed" is unbiased for the regret when each number is multiplied by a log-normal
-            factor. It suits every policy, and plays each run twice. "score" is unbiased for the regret of
-            the softened policy.
-        smoothing: The standard deviation of that factor's logarithm.
-        temperature: How far "score" softens the policy's choices.
+        policy, metric, scales: As for `tune`.
+        estimator: "smoothed" is unbiased for the objective when the numbers are moved at random. It suits
+            any policy, and plays each run twice. "score" is unbiased for a policy with `log_prob`, or for the
+            softened twin of a built-in one.
+        smoothing: The standard deviation of those moves, on each number's scale.
+        temperature: How far "score" softens a built-in policy's choices.
     """
 
     def __init__(
         self,
         study: str | Path,
-        policy: Any,
+        policy: object,
         *,
         data: Data | None = None,
         users: int | None = None,
         seeds: int | None = None,
         horizon: int | None = None,
         settings: Mapping[str, Any] | None = None,
-        environment: Any = None,
+        environment: object = None,
+        metric: str | Metric = "regret",
         estimator: str = "smoothed",
-        smoothing: float = 0.3,
-        temperature: float = 0.1,
+        smoothing: float = SMOOTHING,
+        temperature: float = TEMPERATURE,
+        scales: Mapping[str, float] | None = None,
     ) -> None:
         float64 = jax.config.values["jax_enable_x64"]
         settings = {"precision": "float64" if float64 else "float32", **(settings or {})}
-        self._parameters = Parameters(
-            study,
-            policy,
-            data=data,
-            users=users,
-            seeds=seeds,
-            horizon=horizon,
-            settings=settings,
-            environment=environment,
-        )
-        if self._parameters.job.float64 != float64:
+        sizes = {"data": data, "users": users, "seeds": seeds, "horizon": horizon}
+        plan, name = plan_for(study, policy, metric, settings=settings, environment=environment, **sizes)
+        self._job = plan.jobs[0]
+        if self._job.float64 != float64:
             raise InputError("An Objective's precision is JAX's own. Set jax_enable_x64, not precision.")
-        self._estimator = Estimator(self._parameters, estimator, smoothing, temperature)
+
+        @functools.cache
+        @jax.ensure_compile_time_eval()
+        def estimator_for(
+            keys: tuple[str, ...], are_fields: bool = False, knots: int = KNOTS
+        ) -> GradientEstimator:
+            parameters = Parameters(plan, keys, scales or {}, are_fields=are_fields, knots=knots)
+            return GradientEstimator(parameters, name, estimator, smoothing, temperature)
+
+        self._estimator_for, self.estimator = estimator_for, estimator_for(tuple(scales or ())).name
 
     @property
-    def estimator(self) -> str:
-        return self._estimator.name
-
-    @property
-    def policy(self) -> Any:
+    def policy(self) -> PyTree:
         """The study's policy. Its leaves are its numbers."""
-        return as_floats(self._parameters.job.policy)
+        return in_precision(self._job.policy)
 
-    def parameters(self, *keys: str) -> dict[str, Array]:
-        """The study's values of these settings. One that has no gradient raises InputError."""
-        return as_floats(self._parameters.starts(keys))
+    def parameters(self, *keys: str) -> Values:
+        """The study's values of these settings and fields. One that has no gradient raises InputError."""
+        return in_precision(self._estimator_for(keys).parameters.start)
 
-    def _checked(self, parameters: Any) -> Any:
-        if isinstance(parameters, Mapping):
-            self._parameters.starts(parameters)
-        elif shapes_of(parameters) != shapes_of(self._parameters.job.policy):
-            raise InputError(
-                f"Give a dictionary of settings or a policy shaped like `.policy`, not {parameters!r}."
-            )
-        return as_floats(parameters)
+    def _prepared(self, parameters: PyTree) -> tuple[GradientEstimator, Array]:
+        if not (is_named := isinstance(parameters, Mapping)):
+            if shapes_of(parameters) != shapes_of(self._job.policy):
+                raise InputError(
+                    f"Give a dictionary of settings or a policy shaped like `.policy`, not {parameters!r}."
+                )
+            leaves = by_path(parameters)
+            parameters = {key: leaves[key] for key, x in by_path(self._job.policy).items() if is_float(x)}
+        knots = len(parameters.get("exploration_schedule", range(KNOTS)))
+        estimator = self._estimator_for(tuple(sorted(parameters)), not is_named, knots)
+        return estimator, estimator.parameters.ravel(parameters)
 
-    def estimate(self, parameters: Any, step: int | Array = 0) -> Estimate:
+    def _runs(self, step: int | Array) -> tuple[Array, np.ndarray]:
+        job = self._job
+        first = job.first_seed + jnp.asarray(step, jnp.int32) * job.seeds
+        return first + np.arange(job.seeds, dtype=np.int32), np.arange(job.users, dtype=np.int32)
+
+    def _plain(self, estimator: GradientEstimator, vector: Array, step: int | Array) -> Total:
+        return estimator.totals(_for_each_run(vector, *self._runs(step)), *self._runs(step))
+
+    def estimate(self, parameters: PyTree, step: int | Array = 0) -> Estimate:
         """`regret`, `gradient`, their errors `regret_se` and `gradient_se`, and the `estimator`.
 
         Each `step` plays seeds of its own, so pass an optimiser's step count.
         """
-        job = self._parameters.job
-        seeds = (
-            job.first_seed + jnp.asarray(step, jnp.int32) * job.seeds + np.arange(job.seeds, dtype=np.int32)
-        )
-        return self._estimator(self._checked(parameters), seeds, np.arange(job.users, dtype=np.int32))
+        estimator, vector = self._prepared(parameters)
+        moved, plain = estimator(vector, *self._runs(step)), self._plain(estimator, vector, step)
+        mean, error = map(estimator.parameters.unravel, mean_and_error(moved.gradient))
+        if not isinstance(parameters, Mapping):
+            mean, error = (with_fields(jax.tree.map(jnp.zeros_like, parameters), x) for x in (mean, error))
+        unconverged = moved.unconverged_fits.sum() + plain.unconverged_fits.sum()
+        return Estimate(*mean_and_error(plain.value), mean, error, unconverged, self.estimator)
 
-    def __call__(self, parameters: Any, step: int | Array = 0) -> Array:
+    def __call__(self, parameters: PyTree, step: int | Array = 0) -> Array:
+        estimator, vector = self._prepared(parameters)
+
         @jax.custom_jvp
-        def regret(values: Any, step: Array) -> Array:
-            return jnp.asarray(self.estimate(values, step).regret)
+        def value(vector: Array, step: Array) -> Array:
+            return mean_and_error(self._plain(estimator, vector, step).value)[0]
 
-        @regret.defjvp
-        def tangent(primals: Any, changes: Any) -> tuple[Array, Array]:
-            estimate = self.estimate(*primals)
-            products = jax.tree.map(
-                lambda slope, change: (slope * change).sum(), estimate.gradient, changes[0]
-            )
-            return jnp.asarray(estimate.regret), sum(jax.tree.leaves(products), jnp.zeros(()))
+        @value.defjvp
+        def tangent(primals: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
+            gradient, _ = mean_and_error(estimator(primals[0], *self._runs(primals[1])).gradient)
+            return value(*primals), gradient @ changes[0]
 
-        return regret(self._checked(parameters), jnp.asarray(step, jnp.int32))
+        return value(vector, jnp.asarray(step, jnp.int32))

@@ -3,24 +3,37 @@
 import dataclasses
 import json
 import math
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
+import tomli_w
 
 from jaxbandits.core.errors import InputError
+from jaxbandits.core.protocols import Policy
+from jaxbandits.core.settings import Point, grid_of
 from jaxbandits.data.revenues import REVENUE_RULES
+from jaxbandits.io.files import read_bytes
 from jaxbandits.io.writing import prepare_folder, write_atomically, write_csv, write_figure, write_json
+from jaxbandits.studies.families import WORLD_SETTINGS
 from jaxbandits.studies.files import STUDY_FORMAT
-from jaxbandits.studies.planning import Job
-from jaxbandits.studies.study import Study
+from jaxbandits.studies.planning import Job, build_policy
+from jaxbandits.studies.study import Study, amend
 from jaxbandits.studies.user_code import folder_of
+from jaxbandits.tuning.parameters import Values, by_path, with_fields
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TUNING_FORMAT = 1
+TUNING_FORMAT = 2
+_LOADER = "jaxbandits.tuning:load_policy"
+_DRAWN_PARAMETERS = 16
+
+Table = dict[str, Any]
+"""A study file's keys and values."""
 
 
 def prepare_tuning_folder(folder: Path) -> None:
@@ -31,13 +44,16 @@ def prepare_tuning_folder(folder: Path) -> None:
     prepare_folder(folder)
 
 
-def study_text(study: Study, job: Job, tuned: Mapping[str, Any], notes: list[str]) -> str:
-    """A study file that plays the tuned policy on the users and seeds that were reported on."""
-    data: Any = study.data.get(job.settings["problem"]) if isinstance(study.data, Mapping) else study.data
+def study_tables(
+    study: Study, job: Job, tuned: Values, fields: Collection[str], notes: list[str]
+) -> tuple[Table, Table]:
+    """The study that plays the tuned policy on the reported runs, and its part that builds the policy."""
+    data = study.data.get(job.settings["problem"]) if isinstance(study.data, Mapping) else study.data
     given = {key: job.settings[key] for key in study.settings_of(job.name) if key in job.settings}
     if given.get("revenue", "utility") not in REVENUE_RULES:
         given["revenue"] = str(Path(given["revenue"]).absolute())
     given = {**study.presets.get(job.name, {}), **given}
+    given |= {key: value for key, value in tuned.items() if key not in fields}
     origin = study.origins.get(job.name, job.name)
     own = [origin] * (job.name in study.own) + [name for name in study.own if name in given.values()]
     own += [study.environment_name] * bool(study.environment)
@@ -54,24 +70,26 @@ def study_text(study: Study, job: Job, tuned: Mapping[str, Any], notes: list[str
         "seeds": job.seeds,
         "horizon": study.horizon,
     }
-    sources = {job.settings["problem"]: str(data.absolute())} if isinstance(data, Path) else {}
-
-    def lines(table: Mapping[str, Any]) -> list[str]:
-        # JSON's numbers, strings and lists are TOML's too.
-        keys = {key: key if key.isidentifier() and key.isascii() else json.dumps(key) for key in table}
-        return [f"{keys[k]} = {json.dumps(v, ensure_ascii=False)}" for k, v in table.items() if v is not None]
-
-    data_lines = ["", "[data]", *lines(sources)] if sources else []
-    return "\n".join([*lines(head), *data_lines, "", "[settings]", *lines({**given, **tuned}), ""])
+    head = {key: value for key, value in head.items() if value is not None}
+    build_policy(study, job.name, point := Point(job.given))
+    recipe = {key: head[key] for key in ("feedback", "policies", "modules", "horizon") if key in head}
+    recipe["settings"] = {key: value for key, value in given.items() if key in point.used}
+    if fields:  # a study file has no place for them, so it names the loader in the policy's place
+        head["policies"] = [_LOADER]
+        given = {key: value for key, value in given.items() if key in WORLD_SETTINGS or key not in point.used}
+    sources = {"data": {job.settings["problem"]: str(data.absolute())}} if isinstance(data, Path) else {}
+    return {**head, **sources, "settings": given}, recipe
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Tuning:
-    """Regrets are those of the plain policy, on users and seeds that it was not tuned on."""
+    """The regrets are values of `metric`, for the plain policy on other users and seeds than in tuning."""
 
     policy: str
-    parameters: dict[str, Any]
-    start: dict[str, Any]
+    tuned_policy: Policy  # which `run` and `simulate` take
+    parameters: Values
+    start: Values
+    metric: str
     regret: float
     regret_se: float
     start_regret: float
@@ -79,24 +97,78 @@ class Tuning:
     gain_se: float  # of the paired difference
     rounds_simulated: int  # with the evaluation
     estimator: str
-    path: pd.DataFrame  # a row for each step, with the smoothed or softened regret on the tuning users
-    study: str  # the text of a study file
+    path: pd.DataFrame  # a row for each step, with the smoothed or softened metric on the tuning users
+    table: Table  # of study.toml
+    recipe: Table  # the part of a study that builds the policy, before its tuned fields are put in
     notes: tuple[str, ...]
 
+    @property
+    def study(self) -> str:
+        """The text of a study file. Tuned fields are read from the best.json in the current folder."""
+        return self._study_in(Path())
+
+    def _study_in(self, folder: Path) -> str:
+        where = {"tuning": str(folder.absolute())} if self.table["policies"] == [_LOADER] else {}
+        return tomli_w.dumps(self.table | {"settings": self.table["settings"] | where})
+
     def figure(self) -> "Figure":
+        """The metric and the first parameters, step by step."""
         from jaxbandits.results.figures import path_figure  # late: matplotlib is slow to import
 
-        return path_figure(
-            self.path, f"{self.policy}: regret {self.start_regret:.4g} before, {self.regret:.4g} after"
-        )
+        title = f"{self.policy}: {self.metric} {self.start_regret:.4g} before, {self.regret:.4g} after"
+        figure = path_figure(shown := self.path.iloc[:, : 3 + _DRAWN_PARAMETERS], title)
+        if self.metric != "regret":
+            figure.axes[0].set_ylabel(f"{self.metric} (mean, standard error)")
+        if (shown.iloc[:, 3:] <= 0).any(axis=None):
+            figure.axes[1].set_yscale("linear")
+        return figure
 
     def save(self, folder: str | Path) -> None:
         """Write best.json, path.csv, path.png and study.toml."""
         prepare_tuning_folder(folder := Path(folder).expanduser())
-        fields = {key: value for key, value in vars(self).items() if key not in ("path", "study")}
+        fields = {key: x for key, x in vars(self).items() if key not in ("path", "table", "tuned_policy")}
+        for side in ("parameters", "start"):
+            arrays = by_path(fields[side], self.recipe["settings"])
+            fields[side] = {key: np.asarray(value).tolist() for key, value in arrays.items()}
         # One run has no standard error, and JSON has no NaN.
         fields = {key: None if isinstance(v, float) and math.isnan(v) else v for key, v in fields.items()}
         write_json(folder / "best.json", {"format": TUNING_FORMAT, **fields})
-        write_atomically(folder / "study.toml", self.study.encode())
+        write_atomically(folder / "study.toml", self._study_in(folder).encode())
         write_csv(folder / "path.csv", self.path)
         write_figure(self.figure(), folder / "path.png")
+
+
+def load_policy(tuning: str | Path = "", policy: object = None, settings: Table | None = None) -> Policy:
+    """The policy that `tune` saved, for `run` or `simulate`. It imports the modules that the folder names.
+
+    Args:
+        tuning: The folder.
+        policy, settings: The policy, and the settings with parts, that `tune` was given as Python objects.
+    """
+    source = repr(str(path := Path(tuning).expanduser() / "best.json"))
+    try:
+        best = json.loads(read_bytes(path))
+        if (version := best["format"]) not in range(1, TUNING_FORMAT + 1):
+            raise InputError(
+                f"format is {version!r}, but this version of jaxbandits reads up to {TUNING_FORMAT}."
+            )
+        recipe = (
+            best["recipe"] if version > 1 else tomllib.loads(path.with_name("study.toml").read_text("utf-8"))
+        )
+        recipe["settings"] |= settings or {}
+        recipe["policies"] = recipe["policies"] if policy is None else [policy]
+        fields = {
+            key: np.array(x, float) for key, x in best["parameters"].items() if key not in recipe["settings"]
+        }
+        study = amend(Study("tuned", ()), recipe)
+    except (KeyError, TypeError, ValueError, OSError) as error:
+        raise InputError(f"Cannot load the tuned policy from {source}: {error}") from error
+    (name,) = study.policies
+    built = build_policy(
+        study, name, Point({**grid_of(study.settings_of(name))[0], "horizon": study.horizon})
+    )
+    shapes = {key: np.shape(leaf) for key, leaf in by_path(built).items()}
+    for key, value in fields.items():
+        if shapes.get(key) != value.shape:
+            raise InputError(f"{source} holds {key} with the shape {list(value.shape)}, which {name} lacks.")
+    return with_fields(built, {key: x if x.ndim else x.item() for key, x in fields.items()})

@@ -1,103 +1,202 @@
-"""The settings of one policy that have a gradient, and the scale on which each is moved."""
+"""The numbers of one policy that are tuned, and the scale on which each is moved."""
 
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any
+import dataclasses
+import math
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.tree_util import KeyPath
 
 from jaxbandits.core.errors import InputError, unknown
 from jaxbandits.core.protocols import Policy
-from jaxbandits.core.pytree import shapes_of
-from jaxbandits.core.settings import Point
+from jaxbandits.core.pytree import PyTree, in_precision, shapes_of
+from jaxbandits.core.settings import POSITIVE, Point, settings_of
 from jaxbandits.preferences.links import LINKS
 from jaxbandits.studies.families import SETTINGS, WORLD_SETTINGS
-from jaxbandits.studies.planning import build_policy, plan_named
+from jaxbandits.studies.planning import Plan, build_policy
 
-_FRACTIONS = ("mix", "failure_probability", "tolerance")
-_KNOTS = 6
+KNOTS = 6  # of an exploration schedule that the study does not set
+_MARGIN = 1e-4  # of a finite range, so that rounding never reaches its end
+_SHORTEST_LENGTH = 2.0  # signed numbers move as those of a vector at least this long would
 
-
-def _is_fraction(path: Any, value: Array) -> Array:
-    name = getattr(path[-1], "name", getattr(path[-1], "key", None)) if path else None
-    return (name in _FRACTIONS) & (value > 0) & (value < 1)
-
-
-def moved(values: Any, shifts: Any) -> Any:
-    """`values` after `shifts` in their logarithm, or a fraction's log-odds. A zero can only move up."""
-
-    def move(path: Any, value: Array, shift: Array) -> Array:
-        scaled = value * jnp.exp(shift)
-        scaled /= jnp.where(_is_fraction(path, value), 1 - value + scaled, 1)
-        return jnp.where(value == 0, jnp.maximum(shift, 0), scaled)
-
-    return jax.tree.map_with_path(move, values, shifts)
+Values = dict[str, PyTree]
+"""By the name of a setting, or by the dotted path of a field."""
 
 
-def slopes(values: Any) -> Any:
-    """Half the change in each value between the shifts −s and s, over s, for a small s."""
+def path_name(path: KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
 
-    def slope(path: Any, value: Array) -> Array:
-        return jnp.where(value == 0, 0.5, value * jnp.where(_is_fraction(path, value), 1 - value, 1))
 
-    return jax.tree.map_with_path(slope, values)
+def by_path(tree: PyTree, whole: Collection[str] = ()) -> Values:
+    """A tree's leaves by their dotted paths. The subtrees that `whole` names are not taken apart."""
+    found = jax.tree.leaves_with_path(tree, lambda path, _: path_name(path) in whole, is_leaf_takes_path=True)
+    return {path_name(path): node for path, node in found}
+
+
+def with_fields(tree: PyTree, fields: Values) -> PyTree:
+    """The tree, with new values at these dotted paths."""
+    return jax.tree.map_with_path(
+        lambda path, node: fields.get(path_name(path), node),
+        tree,
+        is_leaf=lambda path, _: path_name(path) in fields,
+        is_leaf_takes_path=True,
+    )
+
+
+def is_float(leaf: PyTree) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), np.floating)
+
+
+class Scales(NamedTuple):
+    """How each number [n] moves: in its logarithm above `low`, in its log-odds if `high` is finite too, or by
+    adding multiples of `unit` if it is signed. A number that lies at a bound is moved by adding, inwards.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    unit: np.ndarray
+
+    def is_inside(self, values: Array) -> Array:
+        return jnp.isfinite(self.low) & (values > self.low) & (values < self.high)
+
+    @jax.jit
+    def moved(self, values: Array, shifts: Array) -> Array:
+        above, width = values - self.low, self.high - self.low
+        scaled = above * jnp.exp(shifts)
+        share = jnp.clip(scaled / (width + scaled - above), _MARGIN, 1 - _MARGIN)
+        inside = self.low + jnp.where(jnp.isfinite(width), share * width, scaled)
+        added = jnp.clip(
+            values + self.unit * shifts, jnp.where(values < self.low, -jnp.inf, self.low), self.high
+        )
+        return jnp.where(shifts == 0, values, jnp.where(self.is_inside(values), inside, added))
+
+    @jax.jit
+    def slopes(self, values: Array) -> Array:
+        """Half the change in each value between the shifts −s and s, over s, for a small s."""
+        above, is_at_bound = values - self.low, (values == self.low) | (values == self.high)
+        inside = above * (1 - above / (self.high - self.low))
+        return jnp.where(self.is_inside(values), inside, jnp.where(is_at_bound, 0.5, 1) * self.unit)
 
 
 class Parameters:
-    """One policy at one grid point of a study."""
+    """Some settings and fields of a study's policy, as one vector. A key without a gradient is refused."""
 
-    def __init__(self, study: str | Path, policy: Any, **changes: Any) -> None:
-        self.plan = plan_named(study, policies=[policy], **changes)
-        self.job, *others = self.plan.jobs
+    def __init__(
+        self,
+        plan: Plan,
+        keys: Iterable[str],
+        scales: Mapping[str, float],
+        *,
+        are_fields: bool = False,
+        knots: int = KNOTS,
+    ) -> None:
+        self.study, (self.job, *others) = plan.study, plan.jobs
         if others:
-            keys = dict.fromkeys(key for job in self.plan.jobs for key in job.swept)
-            raise InputError(f"A gradient is taken at one grid point. Give one value for: {', '.join(keys)}.")
+            swept = dict.fromkeys(key for job in plan.jobs for key in job.swept)
+            raise InputError(
+                f"A gradient is taken at one grid point. Give one value for: {', '.join(swept)}."
+            )
+        keys, point, self.knots = list(keys), Point(self.job.given), knots
+        build_policy(self.study, self.job.name, point)
+        fields = by_path(self.job.policy, keys) if are_fields or self.job.code_hash else {}
+        self.fields = [key for key in keys if key in fields and (are_fields or key not in point.used)]
+        self.start = {
+            key: self._field(key, fields[key]) if key in self.fields else self._setting(key, fields)
+            for key in keys
+        }
+        self.vector, self.unravel = ravel_pytree(in_precision(self.start))
+        rows = [
+            np.tile(self._scale(name, np.asarray(leaf), key, scales), (np.size(leaf), 1))
+            for key in sorted(self.start)
+            for name, leaf in by_path({key: self.start[key]}).items()
+        ]
+        self.scales = Scales(*np.vstack([np.empty((0, 3)), *rows]).T)
 
-    def policy(self, values: Any) -> Policy:
-        """`values` maps settings to numbers, or is a policy already."""
-        if not isinstance(values, Mapping):
-            return values
-        return build_policy(self.plan.study, self.job.name, Point({**self.job.given, **values}))
+    def policy(self, values: Values) -> Policy:
+        settings = {key: value for key, value in values.items() if key not in self.fields}
+        policy = build_policy(self.study, self.job.name, Point({**self.job.given, **settings}))
+        return with_fields(policy, {key: values[key] for key in self.fields if key in values})
 
-    def _start(self, key: str) -> Any:
+    def _scale(
+        self, name: str, start: np.ndarray, key: str, scales: Mapping[str, float]
+    ) -> tuple[float, ...]:
+        """A leaf's row of `Scales`. One that is named like a built-in setting has that setting's range."""
+        name = name.rpartition(".")[2]
+        declared = (
+            settings_of(self.study.builder(self.job.name)) if self.job.name not in self.study.own else {}
+        )
+        setting = declared.get(name) or (None if name in WORLD_SETTINGS else SETTINGS.get(name))
+        low, high = getattr(setting and setting.parse, "bounds", (-math.inf, math.inf))
+        if name in declared and key not in self.fields:
+            if key in scales:
+                raise InputError(f"{key} is moved within its own range, so scales cannot name it.")
+            return low, high, min(high - low, 1)
+        if key in scales:
+            return -math.inf, math.inf, POSITIVE(f"The scale of {key}", scales[key])
+        if math.isfinite(low) and ((low < start) & (start < high)).all():
+            return low, high, min(high - low, 1)
+        if (start > 0).all() and not (start.ndim and self.job.code_hash):
+            return 0, math.inf, 1
+        length = max(float(np.linalg.norm(start.ravel())), _SHORTEST_LENGTH if start.ndim else 1)
+        return -math.inf, math.inf, length / max(start.size, 1) ** 0.5
+
+    def ravel(self, values: Mapping[str, PyTree]) -> Array:
+        """The vector of values that are shaped like the start. A list may stand for an array."""
+        arrays = {
+            key: jax.tree.map(lambda _, x: jnp.asarray(x, float), start, values[key])
+            for key, start in self.start.items()
+        }
+        for (name, array), start in zip(by_path(arrays).items(), jax.tree.leaves(self.start), strict=True):
+            if array.shape != np.shape(start):
+                raise InputError(
+                    f"{name} has the shape {list(array.shape)}, but the study's has {list(np.shape(start))}."
+                )
+        return ravel_pytree(arrays)[0]
+
+    def _field(self, key: str, value: PyTree) -> PyTree:
+        if not (leaves := jax.tree.leaves(value)) or not all(map(is_float, leaves)):
+            raise InputError(f"{key} has no gradient: it must hold floats only, but is {value!r}.")
+        return value
+
+    def _setting(self, key: str, fields: Collection[str]) -> np.ndarray:
+        settings, policy = self.job.settings, self.job.policy
+        is_field = self.job.code_hash and dataclasses.is_dataclass(policy) and hasattr(policy, key)
+        if key not in settings and not is_field:
+            if key not in (*SETTINGS, "horizon", "users", "seeds"):
+                raise unknown("parameter", key, [*settings, *(name.partition(".")[0] for name in fields)])
+            if key in SETTINGS:
+                raise InputError(f"The setting {key!r} does not apply to the policy {self.job.name!r}.")
+        start = self._setting_or_stand_in(key) if key in settings else None
+        if not self._has_gradient(key, start):
+            is_world = key in WORLD_SETTINGS
+            cause = "describes the study, not the policy" if is_world else "is no number of the policy"
+            raise InputError(
+                f"{key} has no gradient: it is static, and {cause}. Compare its values in a grid instead."
+            )
+        return np.asarray(start)
+
+    def _setting_or_stand_in(self, key: str) -> PyTree:
+        """The study's value, or the number that an unset setting stands for."""
         settings, setup = self.job.settings, self.job.environment.setup
         if settings[key] is not None:
-            return settings[key]
+            return tuple(settings[key]) if isinstance(settings[key], list) else settings[key]
         if key in ("exploration_schedule", "feature_regularization"):
-            return (1.0,) * (_KNOTS if key == "exploration_schedule" else setup.dimension)
+            return (1.0,) * (self.knots if key == "exploration_schedule" else setup.dimension)
         if key in ("kappa", "item_ridge", "user_ridge"):
             return LINKS[settings["link"]].kappa if key == "kappa" else settings["ridge"]
         if key.endswith("bandwidth"):
             raise InputError(f"{key} has no value to start from. Give it one among the settings.")
         return None
 
-    def _has_gradient(self, key: str, start: Any) -> bool:
+    def _has_gradient(self, key: str, start: PyTree) -> bool:
         if key in WORLD_SETTINGS or not isinstance(start, float | tuple):
             return False
-        one, other = (self.policy({key: np.asarray(start) * 0.5 + shift}) for shift in (0.25, 0.375))
+        with jax.ensure_compile_time_eval():
+            one, other = (self.policy({key: np.asarray(start) * 0.5 + shift}) for shift in (0.25, 0.375))
         pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=False)
         return shapes_of(one) == shapes_of(other) and any(np.any(a != b) for a, b in pairs)
-
-    def starts(self, keys: Iterable[str]) -> dict[str, np.ndarray]:
-        """The study's values for these keys. A key that has no gradient is refused."""
-        settings, starts = self.job.settings, {}
-        for key in keys:
-            if key not in settings and key not in (*SETTINGS, "horizon", "users", "seeds"):
-                raise unknown("parameter", key, settings)
-            if key in SETTINGS and key not in settings:
-                raise InputError(f"The setting {key!r} does not apply to the policy {self.job.name!r}.")
-            start = self._start(key) if key in settings else None
-            if not self._has_gradient(key, start):
-                cause = (
-                    "describes the study, not the policy"
-                    if key in WORLD_SETTINGS
-                    else "is no number of the policy"
-                )
-                raise InputError(
-                    f"{key} has no gradient: it is static, and {cause}. Compare its values in a grid instead."
-                )
-            starts[key] = np.asarray(start)
-        return starts

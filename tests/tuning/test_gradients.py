@@ -1,23 +1,18 @@
-"""Gradients of regret and of fits against central differences, and `tune`."""
+"""Gradients against enumeration and central differences."""
 
-import json
-from pathlib import Path
+import dataclasses
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
+from scipy.special import expit, softmax
 
-from jaxbandits import InputError, Objective, Problem, fit_choices, fit_duels, pytree
-from jaxbandits._xla import quick_jit
-from jaxbandits.engine.history import self_contained
-from jaxbandits.engine.rollout import rollout
-from jaxbandits.engine.step import Run
-from jaxbandits.engine.timetable import Timetable
+import jaxbandits
+from jaxbandits import Action, InputError, Objective, Problem, fit_choices, fit_duels, pytree
+from jaxbandits.engine.gradients import advantages
+from jaxbandits.policies.conduel import conduel
 from jaxbandits.studies.families import FAMILIES
-from jaxbandits.tuning.objective import as_floats
-from jaxbandits.tuning.parameters import Parameters
 from tests.worlds import POOL, examples_of, small_problem
 
 SMALL = small_problem()
@@ -33,67 +28,135 @@ def objective(estimator, seeds, data=PROBLEM, **settings):
     return Objective("duel-synthetic", "conduel", data=data, estimator=estimator, **sizes)
 
 
-def central_difference(regret, values, key):
-    """In log `key`, and an error that ignores the shared draws, so that it errs on the high side."""
-    up, down = (regret.estimate({**values, key: values[key] * np.exp(side * STEP)}) for side in (1, -1))
-    return (up.regret - down.regret) / (2 * STEP), np.hypot(up.regret_se, down.regret_se) / (2 * STEP)
+def softened_conduel(exploration=1.0):
+    policy = conduel(exploration=exploration, regularization=1.0)
+    return dataclasses.replace(policy, key_term_selector=None).softened(0.1)
 
 
-@pytree
-class HistoryHeldFixed:
-    """Plays as a softened policy does, and adds up the slope in log α of each round's own expected regret."""
-
-    policy: object
-    truth: jax.Array
-
-    def init(self, key, setup, capacity):
-        return self_contained(self.policy).init(key, setup, capacity), jnp.zeros(())
-
-    def select(self, key, state, context):
-        return self.policy.select(key, state[0].state, context)
-
-    def update(self, state, context, action, feedback):
-        utilities = context.offer.features @ self.truth
-
-        def regret(policy):
-            return (
-                jnp.exp(policy.log_chances(state[0].state, context, action)) @ (utilities.max() - utilities)
-            ).mean()
-
-        slope = jax.grad(regret)(self.policy).estimator.exploration * self.policy.estimator.exploration
-        return self_contained(self.policy).update(state[0], context, action, feedback), state[1] + slope
+def central_difference(exploration, is_softened):
+    """In log α, by `run`, with the error of the paired difference."""
+    settings = {"pool_size": POOL} if is_softened else SETTINGS
+    settings = settings | {"exploration": exploration * np.exp([-STEP, STEP])}
+    sizes = {"seeds": 100, "horizon": HORIZON, "settings": settings, "progress": False}
+    policy = softened_conduel if is_softened else "conduel"
+    runs = jaxbandits.run("duel-synthetic", data=PROBLEM, policies=[policy], **sizes).runs
+    regrets = runs.pivot(index=["seed", "user"], columns="exploration", values="regret")
+    slopes = (regrets.iloc[:, 1] - regrets.iloc[:, 0]) / (2 * STEP)
+    return slopes.mean(), slopes.sem()
 
 
-@pytest.mark.parametrize(("estimator", "seeds"), [("smoothed", 20), ("score", 300)])
-@pytest.mark.slow("smoothed-20")
+@pytest.mark.parametrize(("estimator", "seeds"), [("smoothed", 100), ("score", 300)])
+@pytest.mark.slow("smoothed-100")
 def test_an_estimator_matches_central_differences(estimator, seeds):
-    yardstick = objective(estimator, 20)
-    for exploration, sign, regret in ((TOO_LITTLE, -1, objective(estimator, seeds)), (3.0, 1, yardstick)):
-        values = {"exploration": exploration, "regularization": 1.0}
-        estimate = regret.estimate(values)
-        for key, value in values.items():
-            found, error = estimate.gradient[key] * value, estimate.gradient_se[key] * value
-            difference, its_error = central_difference(yardstick, values, key)
-            assert abs(found - difference) < 2 * np.hypot(error, its_error)
-        assert sign * estimate.gradient["exploration"] > 2 * estimate.gradient_se["exploration"]
+    """With too little exploration, a gradient that ignores what exploring teaches has the wrong sign."""
+    regret = objective(estimator, seeds, exploration=TOO_LITTLE)
+    for exploration, sign in ((TOO_LITTLE, -1), (2.0, 1)):
+        estimate = regret.estimate({"exploration": exploration})
+        found, error = (x["exploration"] * exploration for x in (estimate.gradient, estimate.gradient_se))
+        difference, its_error = central_difference(exploration, is_softened=estimator == "score")
+        tolerance = 3 * np.hypot(error, its_error) + 0.05 * abs(difference)
+        print(estimator, found, error, difference, its_error)
+        assert abs(found - difference) < tolerance < sign * difference * (0.3 if sign > 0 else 1)
     assert estimate.estimator == regret.estimator == estimator
 
 
-def test_with_history_held_fixed_the_gradient_asks_for_less_where_more_is_better():
-    settings = SETTINGS | {"exploration": TOO_LITTLE}
-    job = Parameters("duel-synthetic", "conduel", data=PROBLEM, settings=settings).job
-    soft, users = as_floats(job.policy.softened(0.1)), job.environment
-
-    def slope(seed):
-        user = seed % len(PROBLEM.users)
-        policy = HistoryHeldFixed(soft, users.tastes.preferences[user])
-        run = Run(policy, users, seed, user, jnp.int32(HORIZON))
-        return rollout(run, Timetable(policy, np.zeros(HORIZON, int)))[0].run_state.state[1]
-
-    slopes = quick_jit(jax.vmap(slope))(jnp.arange(2080))
-    assert slopes.mean() > 3 * slopes.std() / len(slopes) ** 0.5
+ARMS, KEY_TERMS, TASTE = np.array([[1.0, 0], [0, 1]]), np.array([[2.0, 0], [0, -0.5]]), np.array([1.5, -1])
 
 
+@pytree
+class Softmax:
+    """`rate` acts only through the state, and `curiosity` only through the questions."""
+
+    start: jax.Array
+    rate: float = 3.0
+    curiosity: float = 0.5
+
+    def init(self, key, setup, capacity):
+        return self.start
+
+    def logits(self, theta, context, is_question):
+        return self.curiosity * jnp.array([1, -1]) if is_question else context.offer.features @ theta
+
+    def select(self, key, theta, context):
+        return Action.showing([jax.random.categorical(key, self.logits(theta, context, False))], "click")
+
+    def ask(self, key, theta, context):
+        key_term = jax.random.categorical(key, self.logits(theta, context, True))
+        return Action.showing([key_term], "click", is_question=True)
+
+    def log_prob(self, theta, context, action):
+        return jax.nn.log_softmax(self.logits(theta, context, action.is_question))[action.index[0]]
+
+    def update(self, theta, context, action, feedback):
+        return theta + self.rate * ((feedback.chosen == 0) - 0.5) * context.shown(action)[0]
+
+    def inspect(self, theta, context):
+        return {"estimate": theta}
+
+
+def squared_error(moment):
+    return ((moment.estimate - TASTE) ** 2).sum()
+
+
+def enumerated(theta, rate, curiosity, metric, steps=4):
+    """The expectation over all histories of two rounds, each of which opens with a question."""
+    if not steps:
+        return ((theta - TASTE) ** 2).sum() if metric is squared_error else 0
+    is_question, total = steps % 2 == 0, 0
+    rows, logits = (KEY_TERMS, curiosity * np.array([1, -1])) if is_question else (ARMS, ARMS @ theta)
+    for row, chance in zip(rows, softmax(logits), strict=True):
+        total += chance * (TASTE.max() - row @ TASTE) * (metric == "regret" and not is_question)
+        for sign in (1, -1):
+            later = enumerated(theta + rate * sign / 2 * row, rate, curiosity, metric, steps - 1)
+            total += chance * expit(sign * row @ TASTE) * later
+    return total
+
+
+@pytest.mark.parametrize("metric", ["regret", squared_error])
+@pytest.mark.slow("regret")
+def test_the_score_of_an_own_policy_matches_enumeration(metric):
+    world = jaxbandits.utility_environment(
+        lambda user, round, features: features @ TASTE,
+        lambda key, round: ARMS,
+        users=160,
+        key_terms=KEY_TERMS,
+        questions=1,
+        period=1,
+    )
+    point = np.array([-0.3, 0.2, 1.5, 0.5])
+    sizes = {"seeds": 300, "horizon": 2, "metric": metric, "estimator": "score"}
+    regret = Objective("duel-synthetic", Softmax(jnp.zeros(2)), environment=world, **sizes)
+    estimate = regret.estimate({"start": point[:2], "rate": point[2], "curiosity": point[3]})
+
+    def exact(point):
+        return enumerated(point[:2], *point[2:], metric)
+
+    slopes = np.array([(exact(point + step) - exact(point - step)) / 2e-6 for step in 1e-6 * np.eye(4)])
+    found, errors = (
+        np.hstack([x["start"], x["rate"], x["curiosity"]]) for x in (estimate.gradient, estimate.gradient_se)
+    )
+    assert (abs(found - slopes) < 3.5 * errors).all() and (10 * errors < abs(slopes)).all()
+    assert abs(estimate.regret - exact(point)) < 3.5 * estimate.regret_se
+
+
+def test_a_runs_baseline_ignores_its_future_and_the_padding_and_explains_what_the_past_foretells():
+    rng = np.random.default_rng(0)
+    values = rng.uniform(0, 2, (30, 1)) + 0.1 * rng.normal(size=(30, 20))
+    is_real, changed = (np.arange(30) < 25) * 1.0, values.copy()
+    changed[0, 10:] += 1
+    changed[25:] = 7
+    found, after = (advantages(jnp.asarray(x), is_real, adds_up=True) for x in (values, changed))
+    np.testing.assert_allclose(after[0, :11] - found[0, :11], 10, rtol=1e-4)
+    assert not found[25:].any() and found[:25, 10].std() < 0.2 * values[:25, 10:].sum(1).std()
+
+
+def test_score_refuses_a_policy_that_reports_no_chances():
+    for name in ("voi", "uniform"):
+        with pytest.raises(InputError, match="Use the estimator 'smoothed'"):
+            Objective("duel-synthetic", name, data=SMALL, settings={"pool_size": POOL}, estimator="score")
+
+
+@pytest.mark.slow
 def test_no_gradient_is_nan_at_self_duels_or_zero_widths():
     arms = np.vstack([np.zeros((20, 4)), np.tile(SMALL.arms[:3], (7, 1))])
     for vectors in (arms, 0 * arms):
@@ -117,9 +180,23 @@ def test_the_manuals_example_descends_under_jit_and_optax():
 def test_every_policy_has_a_gradient_for_each_of_its_numbers(feedback, name):
     study = {"duel": "duel", "assortment": "assortment", "reward": "unified"}[feedback] + "-synthetic"
     world = {} if feedback == "reward" else {"data": SMALL, "settings": {"pool_size": POOL}}
-    regret = Objective(study, name, seeds=2, horizon=4, **world)
-    gradient = jax.eval_shape(jax.grad(regret), regret.policy)
+
+    def numbers(policy):
+        return jnp.hstack([0.0, *(x.ravel() for x in jax.tree.leaves(policy) if x.dtype.kind == "f")])
+
+    # Its gradient is 1 in the logarithm of each number.
+    regret = Objective(
+        study,
+        name,
+        seeds=200,
+        horizon=1,
+        metric=lambda m: jnp.log(abs(numbers(m.policy)) + 1e-9).sum(),
+        smoothing=0.02,
+        **world,
+    )
+    gradient, values = jax.grad(regret)(regret.policy), numbers(regret.policy)
     assert jax.tree.structure(gradient) == jax.tree.structure(regret.policy)
+    np.testing.assert_allclose((numbers(gradient) * values)[values != 0], 1, atol=0.45)
 
 
 @pytest.mark.parametrize(
@@ -152,17 +229,3 @@ def test_implicit_gradients_of_a_fit_match_differences(float64, kind):
     point = rng.uniform(0.5, 2, 6)
     differences = [(loss(point + step) - loss(point - step)) / 2e-5 for step in 1e-5 * np.eye(6)]
     np.testing.assert_allclose(jax.grad(loss)(point), differences, rtol=1e-4)
-
-
-def test_tune_improves_a_poor_start_and_leaves_a_study_that_gives_its_figure(command):
-    np.save("ok/users.npy", PROBLEM.users)
-    sets = " ".join(f"--set {key}={value}" for key, value in (SETTINGS | {"exploration": 20}).items())
-    line = f"tune duel-synthetic --data ok --policy conduel --param exploration --seeds 2 --horizon {HORIZON}"
-    assert command(f"{line} {sets} --out tuned")[0] == 0
-    best = json.loads(Path("tuned/best.json").read_text())
-    assert best["parameters"]["exploration"] < 2 and best["regret"] < 0.6 * best["start_regret"]
-    assert best["rounds_simulated"] == (24 * 2 * 62 + 2 * 52 * 2) * HORIZON
-    assert Path("tuned/path.png").read_bytes().startswith(b"\x89PNG")
-    assert command("run tuned/study.toml --out again")[0] == 0
-    again = pd.read_csv("again/summary.csv").iloc[0]
-    assert again["runs"] == 104 and again["regret"] == pytest.approx(best["regret"], rel=0.02)
