@@ -22,7 +22,6 @@ from jaxbandits.engine.step import Moment, Run
 from jaxbandits.engine.timetable import Timetable
 
 
-@runtime_checkable
 class ReportsLogProb(Protocol):
     def log_prob(self, state: PyTree, context: Context, action: Action) -> Array:
         """The log-probability with which `select` or `ask` takes this action."""

@@ -159,11 +159,8 @@ def tune(
         runs //= 2 if gradients.name == "smoothed" else 1
         draws = step_draws(tuning_users, runs, steps, job.first_seed + limits.SEEDS)
         found, path, unconverged = descend(gradients, bar.track(draws, description="Tuning"), steps, rate)
-        # Settings are rounded, so that they can be typed.
-        best = {
-            key: value if key in space.fields else np.vectorize(lambda x: float(f"{x:.4g}"))(value).tolist()
-            for key, value in jax.device_get(space.unravel(found)).items()
-        }
+        best, rounded = jax.device_get(space.unravel(found)), np.vectorize(lambda x: float(f"{x:.4g}"))
+        best |= {key: rounded(best[key]).tolist() for key in keys if key not in space.fields}
         bar.add_task("Evaluating", total=None)
         judged = np.arange(job.seeds, dtype=np.int32) + job.first_seed, np.arange(reported, dtype=np.int32)
         values, failures, _ = gradients.paired_totals(space.vector, space.ravel(best), *judged)

@@ -15,15 +15,14 @@ from jaxbandits.core.protocols import Policy, Softens
 from jaxbandits.core.pytree import PyTree, in_precision, pytree, shapes_of, static
 from jaxbandits.core.settings import POSITIVE, one_of
 from jaxbandits.core.streams import Stream, stream_key
-from jaxbandits.engine.gradients import ReportsLogProb, Total
+from jaxbandits.engine.environment_checks import check_environment_shapes
+from jaxbandits.engine.gradients import Total
 from jaxbandits.engine.step import Metric
 from jaxbandits.numerics.sampling import normal
-from jaxbandits.studies.families import FAMILIES
 from jaxbandits.studies.planning import Plan, plan_named
 from jaxbandits.studies.study import Data
-from jaxbandits.studies.user_code import REGRETS
 from jaxbandits.tuning.parameters import KNOTS, Parameters, Values, by_path, is_float, with_fields
-from jaxbandits.tuning.totals import Totals
+from jaxbandits.tuning.totals import Seeds, Totals
 
 ESTIMATORS = ("smoothed", "score")
 SMOOTHING, TEMPERATURE = 0.3, 0.1
@@ -55,7 +54,8 @@ def plan_for(study: str | Path, policy: object, metric: str | Metric, **changes:
         study, policies=[policy], metrics={"metric": metric} if is_lambda else [metric], **changes
     )
     name = plan.study.metrics[0][0] if plan.study.metrics else str(metric)
-    if name not in (*REGRETS[: FAMILIES[plan.study.feedback].regret_kinds], *plan.jobs[0].levels):
+    job = plan.jobs[0]
+    if name not in ("regret", *job.levels) and name not in check_environment_shapes(job.environment):
         raise InputError(" ".join([f"The metric {name!r} cannot be measured here.", *plan.notes[-1:]]))
     return plan, name
 
@@ -79,7 +79,7 @@ class GradientEstimator:
         return self.parameters.policy(self.parameters.unravel(vector))
 
     def _drawing_policy(self, vector: Array) -> Policy:
-        if isinstance(policy := self._policy(vector), ReportsLogProb):
+        if hasattr(policy := self._policy(vector), "log_prob"):
             return policy
         if isinstance(policy, Softens):
             return policy.softened(self.temperature)
@@ -88,13 +88,13 @@ class GradientEstimator:
             "Use the estimator 'smoothed'."
         )
 
-    def paired_totals(self, first: Array, second: Array, seeds: Array, users: np.ndarray) -> Total:
+    def paired_totals(self, first: Array, second: Array, seeds: Seeds, users: np.ndarray) -> Total:
         """Two vectors for each run, on the same draws. The totals are [seeds, users, 2]."""
         both = jnp.stack([_for_each_run(side, seeds, users) for side in (first, second)], 2)
         totals = self.totals(both.reshape(len(seeds), 2 * len(users), -1), seeds, np.repeat(users, 2))
         return jax.tree.map(lambda leaf: leaf.reshape(len(seeds), -1, 2), totals)
 
-    def __call__(self, vector: Array, seeds: Array, users: np.ndarray) -> Total:
+    def __call__(self, vector: Array, seeds: Seeds, users: np.ndarray) -> Total:
         """Each run's gradient, and the value of its smoothed or softened policy."""
         if self.scores:
             return self.scores(_for_each_run(vector, seeds, users), seeds, users)
@@ -105,7 +105,7 @@ class GradientEstimator:
         return Total(values.mean(-1), unconverged.sum(-1), rises[..., None] * normals / scales.slopes(vector))
 
 
-def _for_each_run(vector: Array, seeds: Array, users: np.ndarray) -> Array:
+def _for_each_run(vector: Array, seeds: Seeds, users: np.ndarray) -> Array:
     return jnp.broadcast_to(vector, (len(seeds), len(users), vector.shape[-1]))
 
 
@@ -210,7 +210,8 @@ class Objective:
         if not isinstance(parameters, Mapping):
             mean, error = (with_fields(jax.tree.map(jnp.zeros_like, parameters), x) for x in (mean, error))
         unconverged = moved.unconverged_fits.sum() + plain.unconverged_fits.sum()
-        return Estimate(*mean_and_error(plain.value), mean, error, unconverged, self.estimator)
+        value, value_error = mean_and_error(plain.value)
+        return Estimate(value, value_error, mean, error, unconverged, self.estimator)
 
     def __call__(self, parameters: PyTree, step: int | Array = 0) -> Array:
         estimator, vector = self._prepared(parameters)

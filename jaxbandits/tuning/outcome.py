@@ -72,9 +72,10 @@ def study_tables(
     }
     head = {key: value for key, value in head.items() if value is not None}
     build_policy(study, job.name, point := Point(job.given))
-    recipe = {key: head[key] for key in ("feedback", "policies", "modules", "horizon") if key in head}
+    recipe: Table = {key: head[key] for key in ("feedback", "policies", "modules", "horizon") if key in head}
     recipe["settings"] = {key: value for key, value in given.items() if key in point.used}
-    if fields:  # a study file has no place for them, so it names the loader in the policy's place
+    # A study file cannot set an array, or what an object was made with. It then names the loader instead.
+    if fields or (job.name in study.own and tuned.keys() & study.pinned.get(job.name, ())):
         head["policies"] = [_LOADER]
         given = {key: value for key, value in given.items() if key in WORLD_SETTINGS or key not in point.used}
     sources = {"data": {job.settings["problem"]: str(data.absolute())}} if isinstance(data, Path) else {}
@@ -155,18 +156,15 @@ def load_policy(tuning: str | Path = "", policy: object = None, settings: Table 
         recipe = (
             best["recipe"] if version > 1 else tomllib.loads(path.with_name("study.toml").read_text("utf-8"))
         )
+        tuned = {key: x for key, x in best["parameters"].items() if key in recipe["settings"]}
+        fields = {key: np.array(x, float) for key, x in best["parameters"].items() if key not in tuned}
         recipe["settings"] |= settings or {}
-        recipe["policies"] = recipe["policies"] if policy is None else [policy]
-        fields = {
-            key: np.array(x, float) for key, x in best["parameters"].items() if key not in recipe["settings"]
-        }
-        study = amend(Study("tuned", ()), recipe)
+        study = amend(Study("tuned", ()), recipe if policy is None else recipe | {"policies": [policy]})
     except (KeyError, TypeError, ValueError, OSError) as error:
         raise InputError(f"Cannot load the tuned policy from {source}: {error}") from error
     (name,) = study.policies
-    built = build_policy(
-        study, name, Point({**grid_of(study.settings_of(name))[0], "horizon": study.horizon})
-    )
+    point = Point({**grid_of(study.settings_of(name))[0], **tuned, "horizon": study.horizon})
+    built = build_policy(study, name, point)
     shapes = {key: np.shape(leaf) for key, leaf in by_path(built).items()}
     for key, value in fields.items():
         if shapes.get(key) != value.shape:

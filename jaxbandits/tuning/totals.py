@@ -26,6 +26,8 @@ from jaxbandits.studies.planning import Job
 _CALLS = 16  # about so many follow the first, which repays a better compilation
 _REPLAYED_STATES = 16  # what reverse mode keeps of the stretch that it plays again, in runs' states
 
+Seeds = Array | np.ndarray
+
 
 @dataclasses.dataclass(frozen=True)
 class _GivenBlock(Block):
@@ -77,7 +79,7 @@ class Totals:
         self.job = job = dataclasses.replace(job, policy=jax.device_get(in_precision(policy_of(example))))
         self.batch = _GivenBatch([dataclasses.replace(job, seeds=_CALLS * job.seeds)])
         self.rollouts, self.scores = Rollouts(policy_of, self.batch.timetable, metric), scores
-        self.run = job.run(job.policy, 0, 0)  # type: ignore[arg-type]
+        self.run = job.run(job.policy, 0, 0)
         self.simulation: Simulation | None = None
         self._programs: dict[Device, Program] = {}
         self.rounds_played = 0
@@ -92,7 +94,7 @@ class Totals:
             batch, block_shape(*size, batch.run_bytes, device, batch.budget, self.job.dimension)
         )
 
-    def __call__(self, vectors: Array, seeds: Array | np.ndarray, users: np.ndarray) -> Total:
+    def __call__(self, vectors: Array, seeds: Seeds, users: np.ndarray) -> Total:
         """Of vectors[seeds, columns, n], where `users` has the user of each column."""
         size = len(seeds), len(users)
         self.simulation = simulation = self.simulation or self._simulation_for(*size)
@@ -116,7 +118,7 @@ class Totals:
 
         return jax.tree.map(joined, totals)
 
-    def _block(self, vectors: np.ndarray, seeds: np.ndarray, users: np.ndarray, _: np.ndarray) -> _GivenBlock:
+    def _block(self, vectors: Array, seeds: Array, users: Array, _: Array) -> _GivenBlock:
         """One seed's runs. A leaf that no parameter moves is held once."""
 
         def moving(vector: Array) -> list[Array | None]:
@@ -129,7 +131,7 @@ class Totals:
             for old, new in zip(shared, moved, strict=True)
         ]
         run = dataclasses.replace(
-            self.run, policy=structure.unflatten(leaves), seed=seeds.squeeze(), user=users.squeeze()
+            self.run, policy=jax.tree.unflatten(structure, leaves), seed=seeds.squeeze(), user=users.squeeze()
         )
         runs = Runs(run, tuple(None if new is None else 0 for new in moved))
         return _GivenBlock(range(1), range(len(users)), (1, len(users)), runs)

@@ -13,6 +13,7 @@ import jaxbandits
 from jaxbandits import Action, InputError, Objective, Problem, pytree, static
 from jaxbandits.core.settings import settings_of
 from jaxbandits.policies.registry import DUEL_POLICIES
+from jaxbandits.studies.planning import plan_named
 from jaxbandits.tuning import load_policy
 from jaxbandits.tuning.objective import plan_for
 from jaxbandits.tuning.parameters import Parameters
@@ -97,6 +98,17 @@ def test_a_pytree_is_tuned_on_an_own_metric_and_comes_back_from_its_folder(comma
     assert again.summary["distance"].item() == pytest.approx(best["regret"], abs=1e-4)
     with pytest.raises(InputError, match=r"holds noise with the shape \[\], which PriorMean lacks"):
         load_policy("tuned", PriorMean(jnp.zeros(4)))
+
+
+BOLD = PriorMean(jnp.zeros(4), exploration=9.0)
+
+
+def test_a_tuned_value_replaces_the_one_that_an_object_was_made_with(tmp_path):
+    sizes = {"data": SMALL, "settings": {"pool_size": POOL}, "horizon": 9, "steps": 2, "out": tmp_path}
+    tuning = jaxbandits.tune("duel-synthetic", f"{__name__}:BOLD", "exploration", **sizes)
+    (job,) = plan_named(tmp_path / "study.toml", data=SMALL).jobs
+    for policy in (tuning.tuned_policy, job.policy, load_policy(tmp_path, BOLD)):
+        assert policy.exploration == tuning.parameters["exploration"] != 9
 
 
 def test_a_folder_of_format_1_still_loads_and_a_newer_or_broken_one_is_refused(tmp_path):
