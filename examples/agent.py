@@ -1,25 +1,38 @@
-"""A policy in front of a person: it chooses, is told the answer, is saved, and goes on the next day."""
+"""A policy in front of a person: it starts from a log, takes late answers, is saved, and goes on."""
 
 import numpy as np
 
 import jaxbandits
 
 rng = np.random.default_rng(0)
-taste = np.array([2.0, -1.0, 0.5])  # stands in for the person
+taste = np.array([-0.02, 0.1, 1.0])  # stands in for the person
 
 
-def one_day(agent):
-    for _ in range(150):
-        pool = rng.normal(size=(rng.integers(2, 30), 3))  # of any size
-        first, second = pool[agent.choose(pool)]
-        lead = (first - second) @ taste + rng.logistic()
-        agent.tell("tie" if abs(lead) < 0.2 else 0 if lead > 0 else 1)
+def hotels(count):
+    """In their own units: a price, square metres, and whether there is breakfast."""
+    return np.column_stack([rng.uniform(60, 300, count), rng.uniform(12, 50, count), rng.random(count) < 0.5])
 
 
-agent = jaxbandits.Agent(jaxbandits.make_policy("voi"), dimension=3)
-one_day(agent)
-agent.save("agent.npz")
+def answer(first, second):
+    lead = (first - second) @ taste + rng.logistic()
+    return "tie" if abs(lead) < 0.2 else 0 if lead > 0 else 1
 
-agent = jaxbandits.Agent.load("agent.npz")
-one_day(agent)
-print(f"After {agent.rounds} duels the estimate is {agent.estimate.round(2)}")
+
+agent = jaxbandits.Agent("voi", dimension=3)
+for _ in range(100):  # an old log
+    pair = hotels(2)
+    agent.learn(pair, answer(*pair))
+
+for _ in range(10):  # days
+    sent = {}
+    for _ in range(20):
+        pool = hotels(rng.integers(2, 30))  # of any size
+        shown = agent.choose(pool)
+        sent[agent.ticket] = pool[shown]
+    agent.save("agent.npz")
+
+    agent = jaxbandits.Agent.load("agent.npz")
+    for ticket in rng.permutation(list(sent)):  # the answers come later, in any order
+        agent.tell(answer(*sent[ticket]), ticket)
+
+print(f"After {agent.rounds} duels the estimate is {agent.estimate.round(3)}")

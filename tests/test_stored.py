@@ -79,6 +79,18 @@ def test_an_agent_of_format_1_goes_on():
     assert agent.rounds == 21
 
 
+def test_an_agent_of_format_2_keeps_its_scaling_its_answers_and_its_tickets():
+    agent = jaxbandits.Agent.load(FIXTURES / "agent-2.npz")
+    expected = json.loads((FIXTURES / "agent-2-estimates.json").read_text())
+    assert (agent.rounds, agent.ticket, agent.diagnostics["open_tickets"]) == (30, 14, 3)
+    assert agent.estimate.tolist() == pytest.approx(expected["saved"], rel=1e-4)
+    for ticket in (13, 14, 12):
+        agent.tell(0, ticket)
+    assert agent.estimate.tolist() == pytest.approx(expected["answered"], rel=1e-2)
+    agent.choose([[9000, 0], [-9000, 1]])  # the scale moves, so all answers are learnt again
+    assert agent.rounds == 32 and agent.estimate.tolist() == pytest.approx(expected["rescaled"], rel=1e-2)
+
+
 @pytest.mark.parametrize("name", ["voi", "conmnl"])
 def test_an_agent_of_format_1_keeps_its_whole_history(name):
     """The answer that it awaits closes round 32, so the estimate after it is a fit to all the answers."""

@@ -2,54 +2,43 @@
 
 import dataclasses
 import inspect
-import io
-import json
-import zipfile
-import zlib
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxbandits._xla import Effort, compiler_options
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError, SimulationError
-from jaxbandits.core.limits import is_wide
-from jaxbandits.core.protocols import Inspects, asks, diagnostics_of
-from jaxbandits.core.pytree import floats, in_precision, named_leaves, on_host, restored
-from jaxbandits.core.records import NOTHING, Action, Offer, Setup
-from jaxbandits.core.settings import whole
-from jaxbandits.core.streams import Stream, stream_key
+from jaxbandits.core.protocols import Policy, asks, diagnostics_of
+from jaxbandits.core.pytree import floats, in_precision, shapes_of
+from jaxbandits.core.records import Action, Setup
+from jaxbandits.core.settings import one_of, whole
 from jaxbandits.core.validation import numbers, require, same_length
+from jaxbandits.data.scaling import SCALINGS, ColumnScaling
 from jaxbandits.engine.conformance import check_fields
-from jaxbandits.engine.history import first_state, kind_of, self_contained
+from jaxbandits.engine.history import kind_of, self_contained
 from jaxbandits.engine.named import NamedPolicy
-from jaxbandits.environments.catalogue import axes_of, make_setup
-from jaxbandits.io.files import check_size, read_bytes
-from jaxbandits.io.writing import prepare_folder, write_atomically
-from jaxbandits.library import steps
+from jaxbandits.environments.catalogue import axes_of, build_catalogue, make_setup
+from jaxbandits.execution.programs import remembered
+from jaxbandits.library.agent_file import read_agent, write_agent
 from jaxbandits.library.making import make_policy
-from jaxbandits.library.steps import AgentTurn
+from jaxbandits.library.scaling import FeatureScaling
+from jaxbandits.library.steps import FIRST_SLOTS, Counters, Pool, SteppedPolicy
+from jaxbandits.library.tickets import Ticket, Tickets, answer_of
 from jaxbandits.policies.registry import REWARD_POLICIES
 
-AGENT_FORMAT = 1
-_LARGEST = 1e15  # so that squares stay within float32
-_FIRST_CAPACITY, _FIRST_SLOTS, _GROWTH = 4096, 64, 4  # each growth compiles again
 
-
-@dataclasses.dataclass
-class _Counters:
-    rounds: int = 0  # answered
-    steps: int = 0  # with the questions
-    unanswered: int = 0
-    capacity: int = _FIRST_CAPACITY
-    slots: int = _FIRST_SLOTS
-    arms_seen: int = 0
+def _policy_of(policy: str | Policy | type[Policy]) -> Policy:
+    made = make_policy(policy) if isinstance(policy, str) else policy() if inspect.isclass(policy) else policy
+    check_fields(made)
+    if isinstance(made, NamedPolicy) and made.name in (*REWARD_POLICIES, "oracle"):
+        raise InputError(
+            f"An agent learns one person's duels, clicks or choices, which {made.name!r} does not."
+        )
+    return made
 
 
 class Agent:
@@ -58,264 +47,258 @@ class Agent:
     Args:
         policy: A built-in name, a policy from `make_policy`, or your own.
         dimension: The features of an arm.
-        key_terms: [k, dimension], for `ask`.
+        key_terms: [k, dimension], for `ask`, in the units of the arms.
         horizon: The rounds that it will play, for a policy that reads it. It may play on beyond them.
         seed: Of its own draws.
         assortment_size: The most items in a set, if it offers assortments.
+        scaling: "standard", the default for a built-in policy, centres and scales the features.
+            "none", the default for your own, takes them as they are.
+        max_open_tickets: The most choices and questions that may await their answers.
     """
 
     def __init__(
         self,
-        policy: Any,
+        policy: str | Policy | type[Policy],
         *,
         dimension: int,
         key_terms: ArrayLike | None = None,
         horizon: int | None = None,
         seed: int = 0,
         assortment_size: int = 4,
+        scaling: str | None = None,
+        max_open_tickets: int = 1000,
     ) -> None:
-        policy = make_policy(policy) if isinstance(policy, str) else policy
-        policy = policy() if inspect.isclass(policy) else policy
-        check_fields(policy)
-        if isinstance(policy, NamedPolicy) and policy.name in (*REWARD_POLICIES, "oracle"):
-            raise InputError(
-                f"An agent learns one person's duels, clicks or choices, which {policy.name!r} does not."
-            )
-        self.policy, self._counters = policy, _Counters()
-        self._options: dict[str, Any] = {
+        self.policy = played = _policy_of(policy)
+        self._is_named = isinstance(played, NamedPolicy)
+        scaling = ("standard" if self._is_named else "none") if scaling is None else scaling
+        self._options = {
             "dimension": (dimension := whole(1, limits.DIMENSION)("dimension", dimension)),
-            "horizon": None if horizon is None else whole(1, 2**28)("horizon", horizon),
-            "seed": whole(0, 2**31 - 1)("seed", seed),
-            "assortment_size": whole(1, limits.VECTORS)("assortment_size", assortment_size),
+            "horizon": (horizon := None if horizon is None else whole(1, 2**28)("horizon", horizon)),
+            "seed": (seed := whole(0, 2**31 - 1)("seed", seed)),
+            "assortment_size": (size := whole(1, limits.VECTORS)("assortment_size", assortment_size)),
+            "scaling": one_of(SCALINGS)("scaling", scaling),
+            "max_open_tickets": (most := whole(1, limits.HORIZON)("max_open_tickets", max_open_tickets)),
         }
-        self._stepped = in_precision(policy if isinstance(policy, NamedPolicy) else self_contained(policy))
-        options: dict[str, Any] = {"key_terms": key_terms, "has_ids": False, "has_ties": True}
-        self._setup = make_setup(
-            np.zeros((1, dimension)), kind="pair", set_size=2, pool_size=_FIRST_SLOTS, **options
-        )
-        if kind_of(self._stepped, self._setup) == "assortment":
-            size = self._options["assortment_size"]
-            self._counters.slots = max(_FIRST_SLOTS, size)
-            self._setup = Setup(self._setup.catalogue, "assortment", size, self._counters.slots, False, False)
-        self._moments = np.zeros((dimension + 1, dimension + 1))  # of (1, features), over the pools so far
-        self._set_spread(np.eye(dimension) / dimension)
-        self._state, self._pending = self._first_state(), cast(Action | None, None)
-        self._offer = self._padded(np.zeros((1, dimension)), np.zeros(1), self._counters.slots)
-        self._pads = steps.reads_mask(self._turn(), self._state)
-        compiling = partial(
-            jax.jit,
-            compiler_options=compiler_options(jax.local_devices()[0].platform, Effort(is_wide(dimension))),
-        )
-        self._select, self._ask = compiling(partial(steps.select)), compiling(partial(steps.ask))
-        self._update = compiling(partial(steps.update), donate_argnums=1)
+        self._tickets, self._standardizes = Tickets(most), self._options["scaling"] == "standard"
+        self._pool = np.zeros((1, dimension)), np.zeros(1)  # the latest features and revenues
+        played = in_precision(played if self._is_named else self_contained(played))
+        setup = make_setup(self._pool[0], kind="pair", set_size=2, pool_size=FIRST_SLOTS, key_terms=key_terms)
+        setup = dataclasses.replace(setup, has_ids=False, has_ties=True)
+        find = partial(kind_of, played, setup)
+        self._kind = remembered(("kind", dimension, shapes_of(played)), find) if self._is_named else find()
+        if self._kind == "assortment":
+            setup = Setup(setup.catalogue, "assortment", size, max(FIRST_SLOTS, size), False, False)
+        self._key_terms = np.zeros((0, dimension)) if key_terms is None else np.array(key_terms)
+        self._scaling = FeatureScaling.identity(dimension, self._standardizes and self._kind != "pair")
+        if isinstance(played, NamedPolicy) and len(self._scaling.scales) > dimension:
+            factors = played.numbers.get("feature_regularization")  # the added constant needs one too
+            added = {} if factors is None else {"feature_regularization": floats(np.append(factors, 1))}
+            played = dataclasses.replace(played, numbers=played.numbers | added)
+        self._stepped = SteppedPolicy(played, self._in_scaled_units(setup), seed, horizon)
+        # What was shown and answered, packed as rows of this type, to be learnt again in a new scaling.
+        slots = (setup.set_size,)
+        self._answers, self._answer_type = bytearray(), np.dtype([
+            ("features", "<f8", (*slots, dimension)), ("revenues", "<f8", slots), ("index", "<i4", slots),
+            ("mask", "?", slots), ("is_question", "?"), ("answer", "<i4"),
+        ])  # fmt: skip
 
     @property
     def rounds(self) -> int:
-        """Those that were answered."""
-        return self._counters.rounds
+        """The choices that were answered, with those given to `learn`."""
+        return self._stepped.counters.rounds
+
+    @property
+    def ticket(self) -> int | None:
+        """The number of the latest choice or question, for `tell`. None before the first."""
+        return self._tickets.latest or None
 
     @property
     def estimate(self) -> np.ndarray:
-        """θ̂, or what the policy's `inspect` calls its estimate."""
-        seen = (
-            self._stepped.inspect(self._state, self._turn().context)
-            if isinstance(self._stepped, Inspects)
-            else {}
-        )
-        if "estimate" not in seen:
+        """θ̂, or what the policy's `inspect` calls its estimate, in the units of the caller's features."""
+        if (theta := self._stepped.estimate(self._scaled(self._pool))) is None:
             raise InputError("The policy has no estimate: its `inspect` must give one.")
-        return np.array(seen["estimate"])
+        return self._scaling.in_given_units(np.array(theta)) if self._standardizes else np.array(theta)
 
     @property
     def diagnostics(self) -> dict[str, int]:
-        """The policy's, such as unconverged_fits, and the choices and questions that were never answered."""
-        counts = {name: count.item() for name, count in diagnostics_of(self._stepped, self._state).items()}
-        return counts | {"unanswered": self._counters.unanswered}
+        """The policy's counts, such as unconverged_fits, and the tickets that are open or were given up."""
+        counts = diagnostics_of(self._stepped.policy, self._stepped.state)
+        tickets = {"unanswered": self._tickets.given_up, "open_tickets": len(self._tickets.open)}
+        return {name: count.item() for name, count in counts.items()} | tickets
 
-    def _first_state(self) -> Any:
-        key = stream_key(Stream.INIT, self._options["seed"])
-        return jax.tree.map(jnp.copy, first_state(self._stepped, key, self._setup, self._counters.capacity))
+    def _in_scaled_units(self, setup: Setup) -> Setup:
+        if self._standardizes:
+            terms = self._scaling.scaled(self._key_terms).astype(setup.catalogue.arms.dtype)
+            catalogue = build_catalogue(np.zeros((1, terms.shape[1])), terms)
+            setup = dataclasses.replace(setup, catalogue=catalogue)
+        return self._with_spread(setup)
 
-    def _turn(self, offer: Offer | None = None) -> AgentTurn:
-        counters, horizon = self._counters, self._options["horizon"]
-        clock = [self._options["seed"], counters.rounds + 1, counters.steps, *filter(None, [horizon])]
-        return AgentTurn(self._stepped, self._setup, offer or self._offer, np.array(clock, np.int32))
-
-    def _set_spread(self, covariance: np.ndarray) -> None:
-        deviations, axes = axes_of(covariance)
-        catalogue = dataclasses.replace(self._setup.catalogue, arm_spread=floats(deviations[:, None] * axes))
-        self._setup = dataclasses.replace(self._setup, catalogue=catalogue)
-
-    @staticmethod
-    def _padded(features: np.ndarray, revenues: np.ndarray | None, slots: int) -> Offer:
-        places, dtype = np.arange(slots), jax.dtypes.canonicalize_dtype(float)
-        rows = np.minimum(places, len(features) - 1)
-        prices: Any = np.zeros(slots, dtype) if revenues is None else revenues[rows].astype(dtype)
-        return Offer(None, cast(Any, features[rows].astype(dtype)), prices, mask=places == rows)
-
-    def _make_room(self, slots: int) -> None:
-        counters = self._counters
-        if counters.steps >= counters.capacity or slots != self._setup.pool_size:
-            counters.capacity *= _GROWTH if counters.steps >= counters.capacity else 1
-            counters.slots, before, self._setup = (
-                slots,
-                self._setup,
-                dataclasses.replace(self._setup, pool_size=slots),
+    def _with_spread(self, setup: Setup, spread: np.ndarray | None = None) -> Setup:
+        """By default the spread is that of the pools so far."""
+        if spread is None:
+            guess = np.eye(setup.dimension) / setup.dimension
+            deviations, axes = axes_of(
+                self._scaling.scaled_covariance() if self._scaling.count > 1 else guess
             )
-            try:
-                self._state = steps.grown(self._state, self._first_state())
-            except InputError:
-                counters.slots, self._setup = before.pool_size, before
-                raise
+            spread = deviations[:, None] * axes
+        catalogue = dataclasses.replace(setup.catalogue, arm_spread=floats(spread))
+        return dataclasses.replace(setup, catalogue=catalogue)
 
-    def _show(self, step: Callable[..., Action], offer: Offer, available: int) -> np.ndarray:
-        with jax.default_matmul_precision("highest"):
-            action = step(self._turn(offer), self._state)
-        shown = np.asarray(action.index)[np.asarray(action.mask)]
-        if ((shown < 0) | (shown >= available)).any():
+    def _rescale(self, scaling: ColumnScaling) -> None:
+        """Start the policy afresh in new units, and give it all the answers again."""
+        stepped, (self._scaling.centers, self._scaling.scales) = self._stepped, scaling
+        if not stepped.counters.choices:  # until there is a pool, a typical row stands in for one
+            self._pool = scaling.centers[None, : len(self._scaling.origin)], self._pool[1]
+        counters = dataclasses.replace(stepped.counters, rounds=0, steps=0)
+        stepped.restart(self._in_scaled_units(stepped.setup), counters)
+        for features, revenues, *slots, answer in np.frombuffer(bytes(self._answers), self._answer_type):
+            action = self._as_if_shown(pool := (features, revenues), *slots)
+            stepped.update(self._scaled(pool), action, answer)
+        for number, (pool, action) in self._tickets.open.items():  # their notes are in the old units
+            slots = [np.asarray(action.index), np.asarray(action.mask), action.is_question]
+            self._tickets.open[number] = Ticket(pool, self._as_if_shown(pool, *slots))
+
+    def _scaled(self, pool: Pool) -> Pool:
+        return self._scaling.scaled(pool[0]), pool[1]
+
+    def _as_if_shown(self, pool: Pool, index: np.ndarray, mask: np.ndarray, is_question: bool) -> Action:
+        """The policy's action on this pool, for the sake of its note, but with the given slots."""
+        action = self._stepped.act(self._scaled(pool), is_question, is_replay=True)
+        index, mask = index[: len(action.index)].astype(action.index.dtype), mask[: len(action.index)]
+        return dataclasses.replace(action, index=jax.device_put(index), mask=jax.device_put(mask))
+
+    def _take(self, ticket: Ticket, answer: int) -> None:
+        self._stepped.update(self._scaled(ticket.pool), action := ticket.action, answer)
+        if self._standardizes:  # a click's one slot is repeated to fill the row
+            row = *ticket.shown(), np.asarray(action.mask), action.is_question, answer
+            self._answers += np.array(row, self._answer_type).tobytes()
+
+    def _checked(self, features: ArrayLike) -> np.ndarray:
+        rows, dimension = numbers("features", features, "pool", "d", finite=False), len(self._scaling.origin)
+        if not 1 <= len(rows) <= limits.VECTORS or rows.shape[1] != dimension:
+            raise InputError(
+                f"features must be rows of {dimension} numbers, but has the shape {list(rows.shape)}."
+            )
+        largest = 1e100 if self._standardizes else 1e15  # so that squares stay within float64, or float32
+        if not abs(rows := rows.astype(float)).max() < largest:
+            require(
+                "features", rows, abs(rows) < largest, f"every value must be finite and below {largest:g}"
+            )
+        return rows
+
+    def _observe(self, rows: np.ndarray) -> np.ndarray:
+        """Let new rows move the scaling and the arms' spread, and give them in the policy's units."""
+        has_doubled, scaled = self._scaling.observe(rows), self._scaling.scaled(rows)
+        if self._standardizes and self._scaling.has_moved(scaled, has_doubled):
+            self._rescale(self._scaling.standard())
+            return self._scaling.scaled(rows)
+        if has_doubled:
+            self._stepped.set_setup(self._with_spread(self._stepped.setup))
+        return scaled
+
+    def _show(self, ticket: Ticket, available: int) -> np.ndarray:
+        shown = np.asarray(ticket.action.index)[np.asarray(ticket.action.mask)]
+        if not all(0 <= position < available for position in shown.tolist()):
             raise SimulationError(
                 f"The policy gave the positions {shown.tolist()}, which are not all on offer."
             )
-        self._counters.unanswered += self._pending is not None
-        self._pending, self._offer = action, offer
+        self._tickets.issue(ticket, keep_pools=not self._is_named)
         return shown
 
     def choose(self, features: ArrayLike, revenues: ArrayLike | None = None) -> np.ndarray:
-        """The positions in features[pool, d] to show. An earlier choice without an answer is given up."""
-        pool = numbers("features", features, "pool", "d")
-        if not 1 <= len(pool) <= limits.VECTORS or pool.shape[1] != self._setup.dimension:
-            raise InputError(
-                f"features must be rows of {self._setup.dimension} numbers, but has the shape "
-                f"{list(pool.shape)}."
+        """The positions in features[pool, d] to show. `ticket` then names this choice."""
+        pool = self._checked(features)
+        if revenues is None:
+            prices = np.full(len(pool), float(self._kind == "assortment"))
+        else:
+            same_length(
+                features=pool, revenues=(prices := numbers("revenues", revenues, "pool").astype(float))
             )
-        require("features", pool, abs(pool) < _LARGEST, f"every value must be below {_LARGEST:g} in size")
-        prices = None if revenues is None else numbers("revenues", revenues, "pool")
-        if prices is not None:
-            same_length(features=pool, revenues=prices)
-        elif self._setup.question_kind == "assortment":
-            prices = np.ones(len(pool))
-        slots = self._counters.slots if self._pads else len(pool)
-        while slots < len(pool):
-            slots *= _GROWTH
-        self._make_room(slots)
-        rows, seen = np.column_stack([np.ones(len(pool)), pool]), self._counters.arms_seen
-        self._moments += rows.T @ rows
-        self._counters.arms_seen += len(pool)
-        if self._counters.arms_seen.bit_length() > max(seen.bit_length(), 1):
-            moments = self._moments / self._counters.arms_seen
-            self._set_spread(moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:]))
-        return self._show(self._select, self._padded(pool, prices, slots), len(pool))
+        action = self._stepped.act((self._observe(pool), prices), is_question=False)
+        shown, self._pool = self._show(Ticket((pool, prices), action), len(pool)), (pool, prices)
+        self._stepped.counters.choices += 1
+        return shown
 
     def ask(self) -> np.ndarray:
-        """The positions in `key_terms` to show."""
-        if not asks(self._stepped, self._setup):
-            cause = "Its policy asks none." if self._setup.has_key_terms else "Give it key_terms."
+        """The positions in `key_terms` to show. `ticket` then names this question."""
+        if not asks(self._stepped.policy, self._stepped.setup):
+            cause = "Its policy asks none." if len(self._key_terms) else "Give it key_terms."
             raise InputError(f"This agent has no question. {cause}")
-        self._make_room(self._setup.pool_size)
-        return self._show(self._ask, self._offer, len(self._setup.catalogue.key_terms))
+        if self._standardizes and not self._scaling.count and not self._tickets.latest:
+            provisional = dataclasses.replace(self._scaling, sums=np.zeros_like(self._scaling.sums))
+            provisional.observe(self._key_terms.astype(float))  # until a pool comes, they give the scale
+            self._rescale(provisional.standard())
+        action = self._stepped.act(self._scaled(self._pool), is_question=True)
+        self._stepped.counters.questions += 1
+        return self._show(Ticket(self._pool, action), len(self._key_terms))
 
-    def tell(self, chosen: int | str | None) -> None:
-        """The answer to the last choice or question.
+    def tell(self, chosen: int | str | None, ticket: int | None = None) -> None:
+        """Answer a choice or a question. Open ones may be answered in any order, each once.
 
         Args:
             chosen: The slot, in what was returned, that won, was clicked or was chosen. A duel also takes
                 "tie". A click or an assortment also takes None or −1, for nothing.
+            ticket: What `agent.ticket` was after that choice or question. By default, the latest.
         """
-        if (action := self._pending) is None:
-            raise InputError("There is nothing to answer: `tell` follows `choose` or `ask`, once.")
-        slots = np.flatnonzero(action.mask).tolist()
-        answers: dict[Any, int] = dict(enumerate(slots))
-        answers |= {"tie": steps.TIE} if action.kind == "pair" else {None: NOTHING, NOTHING: NOTHING}
-        given = (
-            chosen.item()
-            if isinstance(chosen, np.generic | np.ndarray | jax.Array) and not chosen.ndim
-            else chosen
-        )
-        if type(given) not in (int, str, type(None)) or given not in answers:
+        shown = self._tickets.open[number := self._tickets.number_of(ticket)]
+        self._take(shown, answer_of(chosen, shown.action.kind, np.asarray(shown.action.mask)))
+        del self._tickets.open[number]
+
+    def learn(self, features: ArrayLike, chosen: int | str | None) -> None:
+        """Take an answer that the agent did not ask for, such as a row of a log.
+
+        Args:
+            features: [shown, d]: the two arms of a duel, the one arm of a click, or an assortment's items.
+            chosen: The row that was chosen, or another answer that `tell` takes.
+        """
+        rows, slots = self._checked(features), 1 if self._kind == "click" else self._stepped.setup.set_size
+        if len(rows) > slots or (len(rows) < slots and self._kind != "assortment"):
+            most = "at most assortment_size=" * (self._kind == "assortment")
             raise InputError(
-                f"The answer to this {action.kind} must be one of {list(answers)}, but is {chosen!r}."
+                f"This agent's {self._kind} shows {most}{slots}, but features has {len(rows)} rows."
             )
-        with jax.default_matmul_precision("highest"):
-            self._state = self._update(self._turn(), self._state, action, np.int32(answers[given]))
-        self._pending = None
-        self._counters.steps += 1
-        self._counters.rounds += not action.is_question
+        answer = answer_of(chosen, self._kind, mask := np.arange(slots) < len(rows))
+        self._observe(rows)
+        self._stepped.counters.learned += 1
+        pool = rows, np.full(len(rows), float(self._kind == "assortment"))
+        self._take(Ticket(pool, self._as_if_shown(pool, np.arange(slots) * mask, mask, False)), answer)
 
     def save(self, path: str | Path) -> None:
-        """Write all that it knows, a choice that awaits its answer too, as an .npz file without pickles."""
-        policy, catalogue, pending = self.policy, self._setup.catalogue, self._pending
-        is_named = isinstance(policy, NamedPolicy)
+        """Write all that it knows, with its open tickets, as an .npz file without pickles."""
+        tickets = self._tickets
         header = {
-            "format": AGENT_FORMAT,
-            "policy": policy.name if is_named else type(policy).__name__,
-            "settings": {k: np.asarray(v).tolist() for k, v in policy.settings.items()} if is_named else None,
             "options": self._options,
-            "counters": dataclasses.asdict(self._counters),
-            "pending": pending and ("ask" if pending.is_question else "select"),
-        }
-        arrays: dict[str, Any] = {
-            "header": json.dumps(header),
-            "key_terms": catalogue.key_terms,
-            "moments": self._moments,
+            "counters": vars(self._stepped.counters),
+            "tickets": {"latest": tickets.latest, "given_up": tickets.given_up},
+            "is_question": {number: ticket.action.is_question for number, ticket in tickets.open.items()},
         }
         trees = {
-            "spread": catalogue.arm_spread,
-            "state": self._state,
-            "offer": self._offer,
-            "action": pending,
+            "key_terms": self._key_terms,
+            "scaling": vars(self._scaling),
+            "spread": self._stepped.setup.catalogue.arm_spread,
+            "state": self._stepped.state,
+            "pool": self._pool,
+            "answers": np.frombuffer(bytes(self._answers), np.uint8),
         }
-        for name, tree in trees.items():
-            arrays |= zip(named_leaves(name, tree), on_host(tree), strict=True)
-        np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **arrays)
-        prepare_folder((path := Path(path).expanduser()).parent)
-        write_atomically(path, content.getvalue())
+        write_agent(path, self.policy, header, trees | {f"ticket{n}": t for n, t in tickets.open.items()})
 
     @classmethod
-    def load(cls, path: str | Path, policy: Any = None) -> Self:
+    def load(cls, path: str | Path, policy: str | Policy | type[Policy] | None = None) -> Self:
         """An agent that goes on as the saved one would have. A policy of your own must be given again."""
-        path = Path(path).expanduser()
-        source, content = repr(str(path)), io.BytesIO(read_bytes(path))
-        try:
-            check_size(sum(entry.file_size for entry in zipfile.ZipFile(content).infolist()), source)
-            with np.lib.npyio.NpzFile(content) as file:
-                return cls._from(dict(file), policy, source)
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(f"{source} is damaged, or is not an agent's file.") from error
-
-    @classmethod
-    def _from(cls, arrays: dict[str, np.ndarray], policy: Any, source: str) -> Self:
-        header = json.loads(arrays["header"].item())
-        if header["format"] != AGENT_FORMAT:
-            raise InputError(f"{source} has format {header['format']!r}; this version reads {AGENT_FORMAT}.")
-        if policy is None and header["settings"] is None:
-            raise InputError(
-                f"{source} is an agent of your own policy {header['policy']}. Give it as `policy`."
-            )
-        policy = make_policy(header["policy"], **header["settings"]) if policy is None else policy
-        agent = cls(
-            policy, key_terms=arrays["key_terms"] if len(arrays["key_terms"]) else None, **header["options"]
-        )
-
-        def stored(name: str, like: Any) -> Any:
-            leaves = dict(zip(named_leaves(name, like), on_host(like), strict=True))
-            found = {key: value.shape for key, value in arrays.items() if key.startswith(name)}
-            if found != {key: value.shape for key, value in leaves.items()}:
-                raise InputError(
-                    f"{source} holds the {name} of {header['policy']}, which does not fit this policy."
-                )
-            return restored(like, (arrays[key].astype(value.dtype) for key, value in leaves.items()))
-
-        agent._counters, agent._moments = _Counters(**header["counters"]), arrays["moments"]
-        catalogue = dataclasses.replace(agent._setup.catalogue, arm_spread=floats(arrays["spread"]))
-        agent._setup = dataclasses.replace(agent._setup, catalogue=catalogue, pool_size=agent._counters.slots)
-        agent._state = jax.device_put(stored("state", agent._first_state()))
-        agent._offer = stored(
-            "offer", cls._padded(np.zeros((1, agent._setup.dimension)), None, agent._counters.slots)
-        )
-        if header["pending"]:
-            step = agent._ask if header["pending"] == "ask" else agent._select
-            with jax.default_matmul_precision("highest"):
-                agent._pending = stored("action", step(agent._turn(), agent._state))
+        with read_agent(path) as file:
+            header, terms = file.header, file.arrays["key_terms"]
+            given = None if policy is None or policy == header["policy"] else _policy_of(policy)
+            agent = cls(file.policy(given), key_terms=terms if len(terms) else None, **header["options"])
+            stepped = agent._stepped
+            agent._scaling = FeatureScaling(**file.tree("scaling", vars(agent._scaling)))
+            agent._pool, agent._answers = file.tree("pool", agent._pool), bytearray(file.arrays["answers"])
+            setup = agent._with_spread(agent._in_scaled_units(stepped.setup), file.arrays["spread"])
+            stepped.restart(setup, Counters(**header["counters"]))
+            stepped.state = jax.device_put(file.state(stepped.state))
+            agent._tickets = Tickets(agent._tickets.limit, **header["tickets"])
+            pool = agent._scaled(agent._pool)
+            actions = {kind: stepped.act(pool, kind) for kind in set(header["is_question"].values())}
+            for number, is_question in header["is_question"].items():
+                like = Ticket(agent._pool, actions[is_question])
+                agent._tickets.open[int(number)] = file.tree(f"ticket{number}", like)
         return agent

@@ -1,0 +1,74 @@
+"""Agents: many in one process, on features in any units, and with late answers."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import jaxbandits
+from benchmarks.measuring import Rows, isolated, peak_gigabytes, timed
+from jaxbandits.data.problem import unit_rows
+
+_DIMENSION, _POOL, _ROUNDS = 10, 20, 400
+_FACTORS, _SHIFTS = np.geomspace(0.01, 5000, _DIMENSION), np.linspace(90_000, 0, _DIMENSION)
+
+
+def _crowd(name: str, count: int) -> Rows:
+    rng, living, seconds = np.random.default_rng(0), list[jaxbandits.Agent](), []
+
+    def first_choice() -> jaxbandits.Agent:
+        agent = jaxbandits.Agent(name, dimension=_DIMENSION, seed=len(living))
+        agent.choose(rng.normal(size=(_POOL, _DIMENSION)))
+        return agent
+
+    for _ in range(count):
+        spent, agent = timed(first_choice)
+        agent.tell(0)
+        living.append(agent)
+        seconds.append(spent)
+    firsts = {"first_s": seconds[0], "second_share": seconds[1] / seconds[0]}
+    yield {"policy": name, "agents": count, "peak_gb": peak_gigabytes()} | firsts
+
+
+def agents() -> Rows:
+    """10,000 agents in one process, each after one answer; and the time to a first choice, from no cache."""
+    for name in ("conduel", "conmnl"):
+        with tempfile.TemporaryDirectory() as cache:
+            yield from isolated(_crowd, name, 10_000, cores=1, JAXBANDITS_CACHE=cache)
+
+
+def _play(name: str, user: int, *, is_raw: bool = False, open_tickets: int = 1) -> tuple[float, float]:
+    """The regret and the estimate's error. With late answers, it is saved and loaded every 100 rounds."""
+    rng, order = np.random.default_rng(user).spawn(2)
+    taste = unit_rows(rng.normal(size=(1, _DIMENSION)))[0]
+    factors, shifts = (_FACTORS, _SHIFTS) if is_raw else (1, 0)
+    agent = jaxbandits.Agent(name, dimension=_DIMENSION, horizon=_ROUNDS, seed=user)
+    regret, waiting = 0.0, []
+    for t in range(1, _ROUNDS + 1):
+        utilities = (pool := unit_rows(rng.normal(size=(_POOL, _DIMENSION)))) @ taste
+        shown, noise = utilities[agent.choose(pool * factors + shifts)], rng.gumbel(size=_POOL)
+        if name == "conmnl":  # all revenues are 1
+            regret += 1 / (1 + np.exp(shown).sum()) - 1 / (1 + np.exp(np.sort(utilities)[-4:]).sum())
+        else:
+            regret += utilities.max() - shown.mean()
+        options = np.append(shown, 0) if name in ("conmnl", "linucb") else shown
+        chosen = int(np.argmax(options + noise[: len(options)]))
+        waiting.append((chosen if chosen < len(shown) else None, agent.ticket))
+        if open_tickets > 1 and t % 100 == 0:
+            with tempfile.TemporaryDirectory() as folder:
+                agent.save(path := Path(folder) / "agent.npz")
+                agent = jaxbandits.Agent.load(path)
+        while len(waiting) >= (open_tickets if t < _ROUNDS else 1):
+            agent.tell(*waiting.pop(order.integers(len(waiting))))
+    return regret, float(np.linalg.norm(agent.estimate * factors - taste))
+
+
+def agent_quality(users: int = 32) -> Rows:
+    """In 400 rounds: regret on raw features against plain, and θ̂'s error with 20 tickets open against 1."""
+    for name in ("conduel", "voi", "conmnl", "linucb"):
+        plain, raw, late = (
+            np.mean([_play(name, user, is_raw=is_raw, open_tickets=count) for user in range(users)], 0)
+            for is_raw, count in [(False, 1), (True, 1), (False, 20)]
+        )
+        ratios = {"raw_regret_ratio": raw[0] / plain[0], "late_error_ratio": late[1] / plain[1]}
+        yield {"policy": name, "regret": plain[0], "error": plain[1]} | ratios

@@ -1,0 +1,113 @@
+"""An agent's file: an .npz without pickles, of a JSON header and named arrays."""
+
+import contextlib
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbandits.core.errors import InputError
+from jaxbandits.core.protocols import Policy
+from jaxbandits.core.pytree import PyTree, named_leaves, on_host, restored
+from jaxbandits.engine.named import NamedPolicy
+from jaxbandits.io.files import check_size, read_bytes
+from jaxbandits.io.writing import prepare_folder, write_atomically
+from jaxbandits.library.making import make_policy
+
+AGENT_FORMAT = 2  # format 1 has no scaling, and at most one open choice
+
+
+def _described(policy: Policy) -> dict[str, Any]:
+    if not isinstance(policy, NamedPolicy):
+        return {"policy": type(policy).__name__, "settings": None}
+    return {
+        "policy": policy.name,
+        "settings": {k: np.asarray(v).tolist() for k, v in policy.settings.items()},
+    }
+
+
+def write_agent(path: str | Path, policy: Policy, header: dict[str, Any], trees: dict[str, PyTree]) -> None:
+    arrays: dict[str, Any] = {"header": json.dumps({"format": AGENT_FORMAT} | _described(policy) | header)}
+    for name, tree in trees.items():
+        arrays |= zip(named_leaves(name, tree), on_host(tree), strict=True)
+    np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **arrays)
+    prepare_folder((path := Path(path).expanduser()).parent)
+    write_atomically(path, content.getvalue())
+
+
+class AgentFile(NamedTuple):
+    source: str
+    header: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+    def policy(self, given: Policy | None) -> Policy:
+        """The policy that was saved, which `given` must be."""
+        name, settings = self.header["policy"], self.header["settings"]
+        saved = None if settings is None else make_policy(name, **settings)
+        if (policy := saved if given is None else given) is None:
+            raise InputError(f"{self.source} is an agent of your own policy {name}. Give it as `policy`.")
+        other, given_settings = _described(policy).values()
+        if other != name or (given_settings is None) != (saved is None):
+            raise InputError(f"{self.source} is an agent of {name}, which does not fit this policy, {other}.")
+        if saved and given_settings != (settings := _described(saved)["settings"]):
+            raise InputError(f"{self.source} has {name} with the settings {settings}, not {given_settings}.")
+        return policy
+
+    def tree(self, name: str, like: PyTree) -> PyTree:
+        """The stored arrays in the structure and the types of `like`."""
+        leaves = zip(named_leaves(name, like), on_host(like), strict=True)
+        return restored(like, (self.arrays[key].astype(leaf.dtype) for key, leaf in leaves))
+
+    def state(self, like: PyTree) -> PyTree:
+        shapes = dict(zip(named_leaves("state", like), map(np.shape, on_host(like)), strict=True))
+        if shapes != {key: array.shape for key, array in self.arrays.items() if key.startswith("state")}:
+            raise InputError(
+                f"{self.source} holds a state of {self.header['policy']} that does not fit this policy."
+            )
+        return self.tree("state", like)
+
+
+def _upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """From format 1 to 2, in place."""
+    counters, pending, dimension = header["counters"], header["pending"], header["options"]["dimension"]
+    header["options"]["scaling"] = "none"
+    header["tickets"] = {"latest": int(bool(pending)), "given_up": counters.pop("unanswered")}
+    header["is_question"] = {"1": pending == "ask"} if pending else {}
+    counters["choices"] = counters["rounds"] + (pending == "select")
+    counters["questions"] = counters["steps"] - counters["rounds"] + (pending == "ask")
+    del counters["arms_seen"]
+    for place, name in enumerate(["features", "revenues"]):
+        pool = arrays[f"offer.{name}"][arrays["offer.mask"]]
+        arrays[f"pool[{place}]"] = arrays[f"ticket1.pool[{place}]"] = pool
+    arrays |= {f"ticket1.{key}": array for key, array in arrays.items() if key.startswith("action")}
+    arrays |= {f"scaling[{name!r}]": np.zeros(dimension) for name in ("origin", "centers")}
+    arrays |= {"scaling['scales']": np.ones(dimension), "scaling['all_unit_length']": np.array(False)}
+    arrays |= {"scaling['sums']": arrays["moments"], "answers": np.zeros(0)}
+
+
+@contextlib.contextmanager
+def read_agent(path: str | Path) -> Iterator[AgentFile]:
+    """The file in the current format. What its user finds missing or malformed is reported as damage."""
+    path = Path(path).expanduser()
+    source, content = repr(str(path)), io.BytesIO(read_bytes(path))
+    try:
+        check_size(sum(entry.file_size for entry in zipfile.ZipFile(content).infolist()), source)
+        with np.lib.npyio.NpzFile(content) as file:
+            arrays = dict(file)
+        header = json.loads(arrays["header"].item())
+        if header["format"] == 1:
+            _upgrade(header, arrays)
+        elif header["format"] != AGENT_FORMAT:
+            raise InputError(
+                f"{source} has format {header['format']!r}; this version reads up to {AGENT_FORMAT}."
+            )
+        yield AgentFile(source, header, arrays)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{source} is damaged, or is not an agent's file.") from error

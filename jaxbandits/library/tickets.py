@@ -1,0 +1,74 @@
+"""An agent's choices and questions that await their answers."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxbandits.core.errors import InputError
+from jaxbandits.core.records import NOTHING, Action
+from jaxbandits.library.steps import TIE, Pool
+
+
+class Ticket(NamedTuple):
+    pool: Pool  # in the caller's units
+    action: Action
+
+    def shown(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A pool of one row for each slot, and the action's index in it, or among the key-terms."""
+        index = np.asarray(self.action.index)
+        features, revenues = (values.take(index, 0, mode="clip") for values in self.pool)
+        return (
+            features,
+            revenues,
+            index if self.action.is_question else np.arange(len(index), dtype=index.dtype),
+        )
+
+
+def _plain(value: object) -> object:
+    is_scalar = isinstance(value, np.generic | np.ndarray | jax.Array) and not value.ndim
+    return np.asarray(value).item() if is_scalar else value
+
+
+def answer_of(chosen: object, kind: str, mask: np.ndarray) -> int:
+    """The slot, `TIE` or `NOTHING`. `chosen` counts only the slots that are used."""
+    answers: dict[object, int] = dict(enumerate(mask.nonzero()[0].tolist()))
+    answers |= {"tie": TIE} if kind == "pair" else {None: NOTHING, NOTHING: NOTHING}
+    if type(given := _plain(chosen)) not in (int, str, type(None)) or given not in answers:
+        raise InputError(f"The answer to this {kind} must be one of {list(answers)}, but is {chosen!r}.")
+    return answers[given]
+
+
+@dataclasses.dataclass
+class Tickets:
+    """Tickets count from 1. Beyond `limit` open ones, the oldest is given up."""
+
+    limit: int
+    latest: int = 0
+    given_up: int = 0
+    open: dict[int, Ticket] = dataclasses.field(default_factory=dict)
+
+    def issue(self, ticket: Ticket, keep_pools: bool) -> None:
+        """Without `keep_pools`, the earlier tickets keep only the rows that were shown."""
+        if self.latest in self.open and not keep_pools:
+            features, revenues, index = (last := self.open[self.latest]).shown()
+            self.open[self.latest] = Ticket(
+                (features, revenues), dataclasses.replace(last.action, index=jax.device_put(index))
+            )
+        self.latest += 1
+        self.open[self.latest] = ticket
+        if len(self.open) > self.limit:
+            del self.open[next(iter(self.open))]
+            self.given_up += 1
+
+    def number_of(self, ticket: object) -> int:
+        """The number of an open ticket; by default the latest."""
+        if ticket is None and self.latest not in self.open:
+            raise InputError("There is nothing to answer: `tell` follows `choose` or `ask`, once.")
+        number = self.latest if ticket is None else _plain(ticket)
+        if type(number) is not int or not 1 <= number <= self.latest:
+            raise InputError(f"The ticket {ticket!r} is unknown: it is no number that `agent.ticket` gave.")
+        if number not in self.open:
+            raise InputError(f"The ticket {number} is not open: it was answered or given up.")
+        return number
