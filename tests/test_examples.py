@@ -36,3 +36,11 @@ def test_agent(example):
     estimate, taste = scope["agent"].estimate, scope["taste"]
     assert scope["agent"].rounds == 300
     assert estimate @ taste > 0.95 * np.linalg.norm(estimate) * np.linalg.norm(taste)
+
+
+@pytest.mark.slow
+def test_tiring(example):
+    results = example("tiring")["results"]
+    best = results.curves.query("policy == 'oracle'").set_index("round")["best_utility"]
+    assert best.loc[200:].mean() < best.loc[:4].mean() - 0.3
+    assert results.summary["regret"][0] == 0 and results.summary["questions_asked"][1] == 80

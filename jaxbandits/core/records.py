@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import Scalar, pytree, static
@@ -25,6 +26,15 @@ class Catalogue:
 
 
 @pytree
+class Rules:
+    """What happens to answers between the user and the policy. A rule that is off is 0 or None."""
+
+    delay: int = static(default=0)
+    corruption: Array | None = None
+    question_cost: Array | None = None
+
+
+@pytree
 class Setup:
     """What a policy may know of its world before the first round."""
 
@@ -36,6 +46,7 @@ class Setup:
     has_ids: bool = static(default=True)  # whether the arms on offer are rows of the catalogue
     # The engine sets this where no code of a user's could change an offer, so that a history may hold ids.
     ids_suffice: bool = static(default=False)
+    rules: Rules = Rules()
 
     @property
     def dimension(self) -> int:
@@ -56,6 +67,7 @@ class Population:
     item_dimension: int = static()
 
     has_key_terms = False
+    rules = Rules()
 
     @property
     def dimension(self) -> int:
@@ -112,12 +124,23 @@ class Action:
     kind: str = static()  # "click", "pair", "assortment", or an environment's own
     is_question: bool = static(default=False)
     note: Any = None  # arrays that `select` or `ask` hands on to `update`
+    condition: Array | None = None  # see `only_if`
 
     @classmethod
     def showing(cls, index: Any, kind: str, *, is_question: bool = False, note: Any = None) -> "Action":
         """An action that uses all its slots. `index` is an array or a list."""
         index = jnp.asarray(index)
         return cls(index, jnp.ones(index.shape, bool), kind, is_question, note)
+
+    def only_if(self, condition: ArrayLike) -> "Action":
+        """A question that is not asked where the condition, one boolean that may be traced, is false."""
+        if not self.is_question:
+            raise InputError("`only_if` declines a question, but this action has is_question=False.")
+        if (holds := jnp.asarray(condition)).shape or holds.dtype != bool:
+            raise InputError(f"`only_if` takes one boolean, but was given {holds.dtype}{list(holds.shape)}.")
+        return dataclasses.replace(
+            self, condition=holds if self.condition is None else holds & self.condition
+        )
 
 
 @pytree

@@ -15,10 +15,11 @@ from jax import Array
 
 from jaxbandits._xla import in_order
 from jaxbandits.core.protocols import SplitsRegret, asks, diagnostics_of, refitter, truth_at
-from jaxbandits.core.pytree import PyTree, as_arrays, record
+from jaxbandits.core.pytree import PyTree, record
 from jaxbandits.core.streams import Stream, key_from
 from jaxbandits.engine.history import empty_history, first_state
-from jaxbandits.engine.step import Measures, Run, RunState, StepInfo, Turn, step
+from jaxbandits.engine.ledger import Counted, Ledger
+from jaxbandits.engine.step import Measures, Run, RunState, StepInfo, Turn, first_truth, step
 from jaxbandits.engine.timetable import Stretch, Timetable, history_rows, slots_in_use
 
 T = TypeVar("T")
@@ -75,11 +76,14 @@ def _repeat(count: Array, body: Callable[[Array, T], T], start: T, most: int | N
 def start(run: Run, *, capacity: int, page: int) -> Carry:
     """Before at most `capacity` observations."""
     state = first_state(run.policy, run.key(Stream.INIT), run.setup, capacity)
-    run_state = RunState(state, as_arrays(run.truth()), jnp.int32(0) if run.has_user_code else None)
-    history = empty_history(run.policy, state, run.setup, history_rows(capacity))
-    return Carry(
-        run_state, history, jax.tree.map(lambda x: jnp.zeros_like(x, shape=(page, *x.shape[1:])), history)
+    run_state = RunState(
+        state, first_truth(run, state, capacity), jnp.int32(0) if run.has_user_code else None
     )
+    history = empty_history(run.policy, state, run.setup, history_rows(capacity))
+    rows = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(page, *x.shape[1:])), history)
+    if refitter(run.policy) and Ledger.of(run_state.truth).misses_answers:
+        history, rows = Counted(history, jnp.int32(0)), Counted(rows, jnp.zeros(page, jnp.int32))
+    return Carry(run_state, history, rows)
 
 
 def finish(run: Run, state: PyTree) -> tuple[Array, dict[str, Array]]:
@@ -139,7 +143,7 @@ def to_regrets(run: Run, truth: PyTree, draws: Draws, row: Array, values: Array)
     assert isinstance(environment, SplitsRegret)
 
     def best_value(place: Array) -> Array:
-        now = truth_at(run.environment, truth, stretch.round + place)
+        now = truth_at(run.environment, Ledger.of(truth).truth, stretch.round + place)
         return environment.best_value(
             now, run.environment.offer(now, _row(draws.offers, stretch.questions + place))
         )
@@ -155,6 +159,12 @@ def to_regrets(run: Run, truth: PyTree, draws: Draws, row: Array, values: Array)
 def append(run: Run, history: PyTree, page: PyTree, row: Array) -> PyTree:
     """The history with a stretch's observations, and zeros after them."""
     stretch = Stretch(*row)
+    if isinstance(history, Counted):  # the steps that brought an answer move to the front
+        is_kept = (page.count > 0) & (jnp.arange(len(page.count)) < stretch.questions + stretch.rounds)
+        (order,), count = jnp.nonzero(is_kept, size=len(is_kept)), is_kept.sum(dtype=jnp.int32)
+        shorter = jnp.stack(stretch._replace(step=history.count, questions=count, rounds=0 * count))
+        rows = append(run, history.rows, jax.tree.map(lambda x: x[order], page.rows), shorter)
+        return Counted(rows, history.count + count)
 
     def write(old: Array, new: Array) -> Array:
         is_new = jnp.arange(len(new)).reshape(-1, *[1] * (new.ndim - 1)) < stretch.questions + stretch.rounds
@@ -168,6 +178,8 @@ def append(run: Run, history: PyTree, page: PyTree, row: Array) -> PyTree:
 def refit(run: Run, state: PyTree, history: PyTree, count: Array) -> PyTree:
     fit = refitter(run.policy)
     assert fit is not None
+    if isinstance(history, Counted):
+        return _when(count, lambda state: fit.refit(state, history.rows, history.count, run.setup), state)
     return fit.refit(state, history, count, run.setup)
 
 
@@ -196,6 +208,8 @@ def play_stretch(
             call(append, history, observations, row),
             stretch.step + stretch.questions + stretch.rounds,
         )
+        if delay := run.setup.rules.delay:  # a round that brings no answer brings no refit
+            count *= (stretch.rounds == 0) | (stretch.round + stretch.rounds - 1 > delay)
         state = _when(stretch.refits, lambda state: call(refit, state, history, count), run_state.state)
         run_state = run_state._replace(state=state)
     return Carry(run_state, history, observations), Saved(played, asked)
@@ -241,4 +255,5 @@ def rollout(run: Run, timetable: Timetable, *, reversible: bool = False) -> tupl
         used = np.flatnonzero(slots_in_use(np.asarray(counts), timetable.page))
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:])[used], measures)
 
+    last = last._replace(history=last.history.rows) if isinstance(last.history, Counted) else last
     return last, Saved(in_use(pages.rounds, counts.rounds), in_use(pages.questions, counts.questions))

@@ -2,9 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -18,14 +21,19 @@ from jaxbandits.core.protocols import (
     Reacts,
     SplitsRegret,
     asker,
+    asks,
     inspected,
     refitter,
     truth_at,
 )
-from jaxbandits.core.pytree import PyTree, pytree, static
+from jaxbandits.core.pytree import PyTree, as_arrays, pytree, static
 from jaxbandits.core.records import Action, AnySetup, Context, Feedback, Setup
 from jaxbandits.core.streams import Stream, stream_key
-from jaxbandits.environments.users import Users
+from jaxbandits.engine.blame import blaming, type_of
+from jaxbandits.engine.ledger import Counted, Ledger, delayed, packed, settled
+from jaxbandits.environments.choices import ChoosingUsers
+from jaxbandits.environments.duels import DuelingUsers
+from jaxbandits.environments.rules import corrupted
 
 VALID_ACTIONS = (
     "All that is shown must be on offer, so no padded slot; a set may hold nothing twice; and a click or "
@@ -60,7 +68,11 @@ class Run:
     @property
     def splits_regret(self) -> bool:
         """Whether a round's "regret" is first its value, which the rollout then subtracts from the best."""
-        return isinstance(self.environment, SplitsRegret) and not isinstance(self.environment, Reacts)
+        environment = self.environment
+        if isinstance(environment, ChoosingUsers) and type(environment) is not ChoosingUsers:
+            return False  # a subclass may have changed `regrets`
+        is_plain = not isinstance(environment, Reacts) and environment.setup.rules.question_cost is None
+        return isinstance(environment, SplitsRegret) and is_plain
 
     def key(self, stream: ArrayLike, count: ArrayLike = 0) -> Array:
         return stream_key(stream, self.seed, self.user, count)
@@ -80,7 +92,7 @@ class RunState(NamedTuple):
     """What a step changes."""
 
     state: PyTree  # the policy's
-    truth: PyTree  # the environment's
+    truth: PyTree  # the environment's, or a `Ledger` that holds it
     invalid_round: Array | None  # of the first invalid action, or 0; None if actions are not checked
 
 
@@ -88,7 +100,7 @@ class Turn(NamedTuple):
     """When a step comes, and its randomness."""
 
     round: Array  # counts from 1
-    step: Array  # observations so far
+    step: Array  # questions and rounds so far
     draw: PyTree  # the environment's
     action_key: Array
     answer_key: Array
@@ -129,6 +141,23 @@ class Moment:
         return _utilities(self.environment, self.truth, self.context)
 
 
+@dataclasses.dataclass(frozen=True)
+class StoppingRule:
+    """A metric: the first round in which `condition(moment)` holds. The run plays on after it.
+
+    A run that has not stopped gives the current round. NAME_stopped tells the two apart.
+    """
+
+    condition: Metric
+
+    @property
+    def __name__(self) -> str:
+        return getattr(self.condition, "__name__", "stopping_round")
+
+    def __call__(self, moment: Moment) -> Array:
+        return self.condition(moment)
+
+
 def _utilities(environment: Environment, truth: PyTree, context: Context) -> Array:
     if not isinstance(environment, HasUtilities):
         raise Unmeasurable("The environment has no method `utilities`.")
@@ -157,28 +186,98 @@ def _measures(run: Run, moment: Moment) -> Measures:
     return regrets | {name: metric(moment) for name, metric in run.metrics}
 
 
-def step(run: Run, before: RunState, turn: Turn, is_question: bool) -> tuple[RunState, StepInfo]:
-    """The environment makes an offer, the policy acts, the user answers, and both sides update."""
+def _exchange(
+    run: Run, state: PyTree, truth: PyTree, turn: Turn, answers: Array, is_question: bool
+) -> tuple[Context, Action, Feedback]:
+    """The environment makes an offer, the policy acts, and the user answers. `truth` is this round's."""
     policy, environment = run.policy, run.environment
-    truth = truth_at(environment, before.truth, turn.round)
     offer = environment.offer(truth, turn.draw)
-    offer = offer if isinstance(environment, Users) else offer.completed()
-    context = Context(run.setup, offer, turn.round, turn.step, run.horizon, run.key(Stream.UPDATE, turn.step))
-
-    known = _utilities(environment, truth, context) if isinstance(policy, Clairvoyant) else before.state
+    offer = offer if type(environment) in (DuelingUsers, ChoosingUsers) else offer.completed()
+    context = Context(run.setup, offer, turn.round, answers, run.horizon, run.key(Stream.UPDATE, turn.step))
+    known = _utilities(environment, truth, context) if isinstance(policy, Clairvoyant) else state
     act = ask if is_question and (ask := asker(policy)) else policy.select
     action = act(turn.action_key, known, context)
-    feedback = environment.respond(turn.answer_key, truth, context, action)
+    return context, action, environment.respond(turn.answer_key, truth, context, action)
 
-    after = before._replace(state=policy.update(before.state, context, action, feedback))
+
+def first_truth(run: Run, state: PyTree, capacity: int) -> PyTree:
+    """What `RunState.truth` starts as: the environment's truth, within a ledger if the run needs one."""
+    truth, rules, zero = as_arrays(run.truth()), run.setup.rules, np.int32(0)
+    if rules.corruption is not None and not isinstance(run.environment, HasUtilities):
+        raise InputError("corruption needs an environment with the method `utilities`.")
+
+    def exchange(is_question: bool) -> tuple[Context, Action, Feedback]:
+        one, key = jnp.int32(1), run.key(Stream.INIT)
+        turn = Turn(one, one, run.draw(one), key, key)
+        return _exchange(run, state, truth_at(run.environment, truth, one), turn, one, is_question)
+
+    declines = asks(run.policy, run.setup) and jax.eval_shape(lambda: exchange(True)[1]).condition is not None
+    late = jax.eval_shape(lambda: packed(*exchange(False))) if rules.delay else None
+    ledger = Ledger(
+        truth=None,
+        asked=zero if declines or rules.question_cost is not None else None,
+        declined=zero if declines else None,
+        corrupted=None if rules.corruption is None else zero,
+        pending=jax.tree.map(lambda x: jnp.zeros((min(rules.delay, capacity) + 1, *x.shape), x.dtype), late),
+        stops={name: zero for name, metric in run.metrics if isinstance(metric, StoppingRule)} or None,
+    )
+    return as_arrays(ledger)._replace(truth=truth) if jax.tree.leaves(ledger) else truth
+
+
+def _reaction(environment: Reacts, truth: PyTree, *answer: PyTree) -> PyTree:
+    with blaming("update"):
+        after = environment.update(truth, *answer)
+    if (old := jax.tree.map(type_of, truth)) != (new := jax.tree.map(type_of, after)):
+        raise InputError(
+            f"The environment's `update` changed the truth from {old} to {new}. It must return what `init` "
+            "does, with new values."
+        )
+    return after
+
+
+def _only_if(condition: Array | None, change: Callable[[PyTree], PyTree], value: PyTree) -> PyTree:
+    return change(value) if condition is None else jax.lax.cond(condition, change, lambda same: same, value)
+
+
+def step(run: Run, before: RunState, turn: Turn, is_question: bool) -> tuple[RunState, StepInfo]:
+    """The environment makes an offer, the policy acts, the user answers, and both sides update."""
+    policy, environment, rules, ledger = run.policy, run.environment, run.setup.rules, Ledger.of(before.truth)
+    truth = truth_at(environment, ledger.truth, turn.round)
+    answers = turn.step if ledger.declined is None else turn.step - ledger.declined
+    answers = answers if ledger.pending is None else answers - jnp.minimum(turn.round - 1, rules.delay)
+    context, action, feedback = _exchange(run, before.state, truth, turn, answers, is_question)
+
+    # The environment learns what its user answered. The policy may be told otherwise, later, or not at all.
+    is_told = action.condition
     if isinstance(environment, Reacts):
-        after = after._replace(truth=environment.update(before.truth, context, action, feedback))
+        react = partial(_reaction, environment)
+        reacted = _only_if(is_told, lambda old: react(old, context, action, feedback), ledger.truth)
+        ledger = ledger._replace(truth=reacted)
+    if is_question and ledger.asked is not None:
+        ledger = ledger._replace(asked=ledger.asked + (1 if is_told is None else is_told))
+    if is_told is not None and ledger.declined is not None:
+        ledger = ledger._replace(declined=ledger.declined + ~is_told)
+    if not is_question and ledger.corrupted is not None:
+        honest, utilities = feedback.chosen, _utilities(environment, truth, context)
+        feedback = corrupted(utilities, action, feedback, ledger.corrupted < rules.corruption)
+        ledger = ledger._replace(corrupted=ledger.corrupted + (feedback.chosen != honest))
+    told = context, action, feedback
+    if not is_question and ledger.pending is not None:
+        pending, told = delayed(ledger.pending, *told)
+        ledger, is_told = ledger._replace(pending=pending), turn.round > rules.delay
+    state = _only_if(is_told, lambda old: policy.update(old, *told), before.state)
+
     if (invalid := before.invalid_round) is not None:
         is_first_fault = (invalid == 0) & ~_is_valid(context, action)
-        after = after._replace(invalid_round=jnp.where(is_first_fault, turn.round, invalid))
-
-    observation = (
-        fit.observation(before.state, context, action, feedback) if (fit := refitter(policy)) else None
+        is_first_fault = is_first_fault if action.condition is None else is_first_fault & action.condition
+        invalid = jnp.where(is_first_fault, turn.round, invalid)
+    observation = fit.observation(before.state, *told) if (fit := refitter(policy)) else None
+    if fit and ledger.misses_answers:
+        observation = Counted(observation, jnp.asarray(True if is_told is None else is_told, jnp.int32))
+    measures = _measures(
+        run, Moment(policy, environment, truth, state, context, action, feedback, before.state)
     )
-    moment = Moment(policy, environment, truth, after.state, context, action, feedback, before.state)
-    return after, StepInfo(observation, _measures(run, moment))
+    if not is_question:
+        ledger, measures = settled(ledger, rules, turn.round, measures)
+    kept = ledger if isinstance(before.truth, Ledger) else ledger.truth
+    return RunState(state, kept, invalid), StepInfo(observation, measures)

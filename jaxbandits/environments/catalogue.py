@@ -10,8 +10,9 @@ from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import floats
 from jaxbandits.core.records import Catalogue, Setup
-from jaxbandits.core.settings import whole
+from jaxbandits.core.settings import parse_settings, settings_of, whole
 from jaxbandits.core.validation import numbers
+from jaxbandits.environments.rules import rules_of
 from jaxbandits.numerics.spanner import affine_spanner, barycentric_spanner, extreme_rows
 
 _ROWS_AT_ONCE = 10_000
@@ -65,6 +66,7 @@ def make_setup(
     key_terms: ArrayLike | None = None,
     has_ids: bool = True,
     has_ties: bool = False,
+    **rules: float,
 ) -> Setup:
     """What policies may know of an environment of your own.
 
@@ -76,6 +78,7 @@ def make_setup(
         key_terms: [k, d]. Without them no questions are asked.
         has_ids: Whether an offer's `arms` are its rows in `arms`. If not, they are None.
         has_ties: Whether feedback has a `tie`.
+        rules: Any of the settings `delay`, `corruption` and `question_cost`.
     """
     vectors = numbers("arms", arms, "n", "d")
     terms = None if key_terms is None else numbers("key_terms", key_terms, "k", "d")
@@ -87,5 +90,11 @@ def make_setup(
     if terms is not None and terms.shape[1] != vectors.shape[1]:
         raise InputError(f"key_terms has dimension {terms.shape[1]}, but the arms have {vectors.shape[1]}.")
     sizes = whole(1, limits.VECTORS)("set_size", set_size), whole(1, limits.VECTORS)("pool_size", pool_size)
+    given = {
+        key: values[0]
+        for key, values in parse_settings({k: [v] for k, v in rules.items()}, settings_of(rules_of)).items()
+    }
     with jax.ensure_compile_time_eval():
-        return Setup(build_catalogue(vectors, terms), kind, *sizes, has_ties, has_ids)
+        return Setup(
+            build_catalogue(vectors, terms), kind, *sizes, has_ties, has_ids, rules=rules_of(**given)
+        )

@@ -10,8 +10,9 @@ from jax import Array
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import floats, pytree, static
-from jaxbandits.core.records import NOTHING, Action, Context, Feedback, Offer, Setup
-from jaxbandits.core.settings import Setting, whole
+from jaxbandits.core.records import NOTHING, Action, Context, Feedback, Offer, Rules, Setup
+from jaxbandits.core.settings import Setting, built_on, whole
+from jaxbandits.environments.rules import rules_of
 from jaxbandits.environments.users import Parts, Truth, Users
 from jaxbandits.numerics.sampling import uniform
 from jaxbandits.preferences.assortments import choice_chances, expected_revenue, optimal_set
@@ -42,7 +43,7 @@ class ChoosingUsers(Users):
                 f"These users choose from assortments with {self.assortment_size} slots, but were shown "
                 f"the kind {action.kind!r} with {len(action.index)}."
             )
-        utilities = self.tastes.of_shown(truth.taste, context, action)
+        utilities = self._shown_utilities(truth, context, action)
         chances = choice_chances(utilities, action.mask).shown
         passed = (jnp.cumsum(chances) <= uniform(key)).sum(dtype=jnp.int32)
         return Feedback(jnp.where(passed < len(chances), passed, NOTHING))
@@ -62,7 +63,9 @@ class ChoosingUsers(Users):
         }
 
 
+@built_on(rules_of)
 def choosing_users(
+    rules: Rules,
     parts: Parts,
     revenues: np.ndarray | None,
     *,
@@ -70,4 +73,4 @@ def choosing_users(
 ) -> ChoosingUsers:
     if assortment_size > (size := parts[2].size):
         raise InputError(f"assortment_size is {assortment_size}, but pool_size is only {size}.")
-    return ChoosingUsers(*parts, None if revenues is None else floats(revenues), assortment_size)
+    return ChoosingUsers(*parts, None if revenues is None else floats(revenues), assortment_size, rules=rules)

@@ -8,8 +8,9 @@ from jax import Array
 
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import floats, pytree, static
-from jaxbandits.core.records import NOTHING, Action, Context, Feedback, Setup
-from jaxbandits.core.settings import CHANCE, Setting, choice
+from jaxbandits.core.records import NOTHING, Action, Context, Feedback, Rules, Setup
+from jaxbandits.core.settings import CHANCE, Setting, built_on, choice
+from jaxbandits.environments.rules import rules_of
 from jaxbandits.environments.users import Parts, Truth, Users
 from jaxbandits.numerics.indexing import take
 from jaxbandits.numerics.sampling import uniform
@@ -26,7 +27,7 @@ class DuelingUsers(Users):
         return self._setup("pair", 2, self.ties is not None)
 
     def respond(self, key: Array, truth: Truth, context: Context, action: Action) -> Feedback:
-        utilities, noise = self.tastes.of_shown(truth.taste, context, action), uniform(key)
+        utilities, noise = self._shown_utilities(truth, context, action), uniform(key)
         if action.kind == "click":
             tie = None if self.ties is None else jnp.array(False)
             return Feedback(jnp.where(noise < jax.nn.sigmoid(utilities[0]), 0, NOTHING), tie=tie)
@@ -55,11 +56,13 @@ class DuelingUsers(Users):
         }
 
 
+@built_on(rules_of)
 def dueling_users(
+    rules: Rules,
     parts: Parts,
     *,
     link: LinkName = "sigmoid",
     user_link: Annotated[str | None, choice(USER_LINKS, "The users' link, if not the fit's")] = None,
     ties: Annotated[float, Setting(CHANCE, "The chance that a duel of equal arms is a draw")] = 0.0,
 ) -> DuelingUsers:
-    return DuelingUsers(*parts, user_link or link, floats(ties) if ties else None)
+    return DuelingUsers(*parts, user_link or link, floats(ties) if ties else None, rules=rules)

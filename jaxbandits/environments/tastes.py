@@ -70,7 +70,7 @@ class LinearTastes:
         return context.shown(action) @ taste
 
 
-def _at_slots(utilities: Array, action: Action) -> Array:
+def at_slots(utilities: Array, action: Action) -> Array:
     return jnp.where(action.mask, take(utilities, action.index), 0)
 
 
@@ -97,7 +97,7 @@ class TabledTastes:
     def of_shown(self, taste: Array, context: Context, action: Action) -> Array:
         if action.is_question:
             return self.of_each_key_term.at[taste, action.index].get(mode="fill", wrap_negative_indices=False)
-        return _at_slots(self.of_arms(taste, context.offer), action)
+        return at_slots(self.of_arms(taste, context.offer), action)
 
 
 @pytree
@@ -128,7 +128,7 @@ class ComputedTastes:
     def of_shown(self, taste: tuple[Array, Array], context: Context, action: Action) -> Array:
         if action.is_question:
             return self._of(taste, context.shown(action))
-        return _at_slots(self.of_arms(taste, context.offer), action)  # a utility may depend on the whole pool
+        return at_slots(self.of_arms(taste, context.offer), action)  # a utility may depend on the whole pool
 
 
 Scale = Annotated[float, Setting(POSITIVE, "A factor on every utility")]

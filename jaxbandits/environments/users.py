@@ -1,21 +1,24 @@
 """What users who duel and users who choose have in common: their tastes, and the pools that they meet."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.core.pytree import pytree, static
-from jaxbandits.core.records import Catalogue, Context, Offer, Setup
+from jaxbandits.core.pytree import PyTree, pytree, static
+from jaxbandits.core.records import Action, Catalogue, Context, Offer, Rules, Setup
+from jaxbandits.core.settings import Value
 from jaxbandits.environments.pools import ComputedPools, Pools
-from jaxbandits.environments.tastes import LinearTastes, Tastes
+from jaxbandits.environments.tastes import LinearTastes, Tastes, at_slots
 from jaxbandits.numerics.gram import lengths
 
 
 class Truth(NamedTuple):
-    taste: Any
+    taste: PyTree
     user: Array
-    round: Array
+    round: Array | None = None  # set by `at`
+    memory: PyTree = None  # for a subclass that has an `update`
 
 
 @pytree
@@ -24,7 +27,8 @@ class Users:
     tastes: Tastes
     pools: Pools
     fixed_offer: bool = static()
-    study_settings: tuple[tuple[str, Any], ...] = static(default=(), kw_only=True)
+    study_settings: tuple[tuple[str, Value], ...] = static(default=(), kw_only=True)
+    rules: Rules = dataclasses.field(default=Rules(), kw_only=True)
 
     @property
     def users(self) -> int:
@@ -32,23 +36,30 @@ class Users:
 
     def _setup(self, kind: str, set_size: int, has_ties: bool = False) -> Setup:
         has_ids = not isinstance(self.pools, ComputedPools)
-        return Setup(self.catalogue, kind, set_size, self.pools.size, has_ties, has_ids)
+        return Setup(self.catalogue, kind, set_size, self.pools.size, has_ties, has_ids, rules=self.rules)
 
-    def init(self, key: Array, user: Array) -> tuple[Any, Array]:
-        return self.tastes.init(key, user), user
+    def init(self, key: Array, user: Array) -> Truth:
+        return Truth(self.tastes.init(key, user), user)
 
-    def at(self, truth: tuple[Any, Array], round: Array) -> Truth:
-        return Truth(self.tastes.at(truth[0], round), truth[1], round)
+    def at(self, truth: Truth, round: Array) -> Truth:
+        return truth._replace(taste=self.tastes.at(truth.taste, round), round=round)
 
-    def draw(self, key: Array) -> Any:
+    def draw(self, key: Array) -> PyTree:
         return self.pools.draw(key, self.catalogue)
 
-    def offer(self, truth: Truth, draw: Any) -> Offer:
+    def offer(self, truth: Truth, draw: PyTree) -> Offer:
+        assert truth.round is not None
         round = jnp.ones_like(truth.round) if self.fixed_offer else truth.round
         return self.pools.offer(draw, self.catalogue, truth.user, round).completed()
 
     def utilities(self, truth: Truth, offer: Offer) -> Array:
         return self.tastes.of_arms(truth.taste, offer)
+
+    def _shown_utilities(self, truth: Truth, context: Context, action: Action) -> Array:
+        """[shown]. Answers follow a subclass's `utilities`; without one, only what is shown is valued."""
+        if action.is_question or type(self).utilities is Users.utilities:
+            return self.tastes.of_shown(truth.taste, context, action)
+        return at_slots(self.utilities(truth, context.offer), action)
 
     def error(self, truth: Truth, context: Context, estimate: Array) -> Array | None:
         return lengths(estimate - truth.taste) if isinstance(self.tastes, LinearTastes) else None

@@ -45,6 +45,7 @@ def _log(moment: Moment) -> dict[str, Array]:
     return {
         "shown": jnp.pad(ids, (0, slots - len(ids)), constant_values=NOTHING),
         "chosen": jnp.where(feedback.chosen == NOTHING, NOTHING, ids[feedback.chosen]),
+        "is_asked": jnp.asarray(True if action.condition is None else action.condition),
         "visitor": jnp.asarray(NOTHING if context.offer.visit is None else context.offer.visit[0]),
         **{name: jnp.asarray(jnp.nan if seen.get(name) is None else seen[name], float) for name in MEASURES},
     }
@@ -69,7 +70,7 @@ def trace(
     settings: Mapping[str, Any] | None = None,
     environment: Any = None,
 ) -> pd.DataFrame:
-    """Play one run again with the study's own draws, and give a row for each question and each round.
+    """Play one run again with the study's own draws, and give a row for each round and question asked.
 
     `shown_1`, … and `chosen` are arms or key-terms, counted from 0. `estimation_error`, `candidates` and
     `solver_residual` describe the policy as it chose. A column that does not apply is left out.
@@ -118,4 +119,5 @@ def trace(
     for name, values in sorted(regrets.items()):
         table[name] = pd.Series(values, plays, float)
     table = table.assign(**{name: log[name] for name in MEASURES})
+    table = table[log["is_asked"]].reset_index(drop=True)
     return table.loc[:, table.notna().any() | (table.columns == "chosen")]

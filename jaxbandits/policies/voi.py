@@ -197,6 +197,30 @@ class InformativeKeyTermPair:
         return catalogue.extremes[duels.best_pair(pair_key, pick_best(start_key, duels.forms), 1.0, 0.0)]
 
 
+@pytree
+class Declining(Learner):
+    """Where questions have a cost, it asks only those whose priced saving is greater."""
+
+    estimator: ValuedFit
+    anytime: bool = static(default=False)
+
+    @property
+    def ask(self) -> Callable[[Array, ValuedState, Context], Action] | None:
+        if (ask := super().ask) is None:
+            return None
+
+        def ask_if_worth(key: Array, state: ValuedState, context: Context) -> Action:
+            question, cost = ask(key, state, context), context.setup.rules.question_cost
+            if cost is None:
+                return question
+            belief = self.estimator.belief(state, context)
+            pair = jnp.pad(context.shown(question), ((0, 2 - len(question.index)), (0, 0)))  # a click meets 0
+            price = Price(self.estimator.head_start, self.anytime)(belief, context)
+            return question.only_if(price * _Duels(pair, belief).savings(jnp.int32(0))[1] > cost)
+
+        return ask_if_worth
+
+
 HeadStart = Annotated[float, Setting(NOT_NEGATIVE, "The rounds that voi's prior counts as")]
 Anytime = Annotated[bool, Setting(yes_or_no, "Whether voi plays without knowing the horizon")]
 
@@ -210,10 +234,14 @@ def voi(
     anytime: Anytime = False,
     resemblance: Resemblance = 0.6,
     learn_scale: LearnScale = True,
+    may_decline: Annotated[
+        bool, Setting(yes_or_no, "Whether voi skips questions not worth their cost")
+    ] = True,
 ) -> Learner:
     """Plays and asks by the value of information."""
     prior = TastePrior(resemblance, learn_scale)
     estimator = ValuedFit(
         dataclasses.replace(fit, exploration=exploration), prior, head_start, _duel_sensitivity
     )
-    return Learner(estimator, InformativePair(Price(head_start, anytime)), InformativeKeyTermPair())
+    parts = estimator, InformativePair(Price(head_start, anytime)), InformativeKeyTermPair()
+    return Declining(*parts, anytime) if may_decline else Learner(*parts)

@@ -9,6 +9,7 @@ from jaxbandits.execution.finished import FinishedRuns
 from jaxbandits.execution.store import CURVE_PREFIX
 from jaxbandits.results.grid import CLASH_SUFFIX, Manifest, setting_text
 
+UNSTOPPED_SUFFIX = "_unstopped_runs"
 _BOOKKEEPING = ["job", "seed", "user", "part", "row", "seconds", "compile_seconds"]
 _FIXED_COLUMNS = {
     *("policy", "user", "seed", "round", "runs", "missing_runs", "horizon", "questions_asked"),
@@ -21,12 +22,21 @@ def _read_curves(finished: FinishedRuns, part: int, runs: pd.DataFrame, metrics:
     """The curves [runs, metrics, rounds] of some runs of one part; NaN for a metric that they lack."""
     table = finished.store.read_part(finished.parts[part])
     curves = np.full((len(runs), len(metrics), len(finished.manifest["rounds"])), np.nan)
-    for index, name in enumerate(CURVE_PREFIX + metric for metric in metrics):
-        if name in table.column_names:
-            values = table[name].combine_chunks().flatten().to_numpy()
+    for index, metric in enumerate(metrics):
+        if metric == "regret_without_questions" and CURVE_PREFIX + metric not in table.column_names:
+            metric = "regret"  # its questions were free
+        if CURVE_PREFIX + metric in table.column_names:
+            values = table[CURVE_PREFIX + metric].combine_chunks().flatten().to_numpy()
             curves[:, index] = values.reshape(len(table), -1)[runs["row"]]
-    curves[..., -1] = runs[list(metrics)]
+        elif metric == "questions_asked":  # it asked them all
+            curves[:, index] = _scheduled(finished.manifest)[runs["job"]]
+        curves[:, index, -1] = np.where(runs[metric].isna(), curves[:, index, -1], runs[metric])
     return curves
+
+
+def _scheduled(manifest: Manifest) -> np.ndarray:
+    """The questions [jobs, rounds] that the schedules allow up to each recorded round."""
+    return np.array(manifest["schedules"])[[job["schedule"] for job in manifest["jobs"]]]
 
 
 def run_curves(finished: FinishedRuns, metric: str) -> np.ndarray:
@@ -95,8 +105,13 @@ def tables_of(finished: FinishedRuns) -> dict[str, pd.DataFrame]:
     by_round: dict[str, np.ndarray] = {}
     for index, metric in enumerate(metrics):
         by_round |= {metric: means[:, index], f"{metric}_se": errors[:, index]}
-    scheduled = np.array(manifest["schedules"])[[job["schedule"] for job in manifest["jobs"]]]
-    by_round.setdefault("questions_asked", scheduled)
+    by_round.setdefault("questions_asked", scheduled := _scheduled(manifest))
+    for name, plain in {
+        "questions_asked": scheduled[rows["job"], -1],
+        "regret_without_questions": rows["regret"],
+    }.items():
+        if name in rows:
+            rows = rows.assign(**{name: rows[name].where(rows[name].notna(), plain)})
 
     by_job = rows.reindex(columns=list({*rows.columns, "unconverged_fits"})).groupby("job")
     totals = (
@@ -113,6 +128,9 @@ def tables_of(finished: FinishedRuns) -> dict[str, pd.DataFrame]:
     for name in (name for name in diagnostics if name != "unconverged_fits"):
         # Runs that count their own questions replace the number in the schedule.
         summary[name] = by_job[name].mean().reindex(labels.index).fillna(summary.get(name, np.nan))
+    for name in (name for name in metrics if f"{name}_stopped" in metrics):
+        unstopped = (rows[f"{name}_stopped"] == 0).groupby(rows["job"]).sum()
+        summary[name + UNSTOPPED_SUFFIX] = unstopped.reindex(labels.index, fill_value=0)
     curves = labels.loc[labels.index.repeat(len(manifest["rounds"]))].assign(
         round=np.tile(manifest["rounds"], len(labels)),
         **{name: values.ravel() for name, values in by_round.items()},

@@ -14,7 +14,7 @@ from jaxbandits.execution.store import FIGURES, TABLES, Store, same_study
 from jaxbandits.io import typesetting
 from jaxbandits.io.writing import prepare_folder, write_atomically, write_csv, write_figure
 from jaxbandits.results import display
-from jaxbandits.results.aggregation import job_labels, run_curves, tables_of
+from jaxbandits.results.aggregation import UNSTOPPED_SUFFIX, job_labels, run_curves, tables_of
 from jaxbandits.results.comparisons import Comparison, unconverged
 from jaxbandits.results.grid import Manifest, SweptSettings, describe
 from jaxbandits.results.selection import LEVEL
@@ -185,6 +185,13 @@ def _notes(comparison: Comparison, manifest: Manifest) -> list[str]:
     for _, row in comparison.summary[unconverged(comparison.summary)].iterrows():
         label = describe(row, comparison.swept.names, row["policy"])
         notes.append(f"{label}: {row['unconverged_fits']:,} fits did not converge. Raise {remedy}.")
+    for column in comparison.summary.filter(regex=f"{UNSTOPPED_SUFFIX}$"):
+        for _, row in comparison.summary[comparison.summary[column] > 0].iterrows():
+            label = describe(row, comparison.swept.names, row["policy"])
+            notes.append(
+                f"{label}: {row[column]:,} of {row['runs']:,} runs never stopped. They count as the horizon, "
+                f"so the mean {column.removesuffix(UNSTOPPED_SUFFIX)} is a lower bound."
+            )
     if any(job["users"] == 1 for job in manifest["jobs"]):
         if manifest["seeds"] == 1:
             notes.append("With one run, standard errors need a second seed.")

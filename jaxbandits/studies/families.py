@@ -88,3 +88,6 @@ WORLD_SETTINGS = SCHEDULE_SETTINGS | settings_of(
 
 SETTINGS = settings_of(*POLICIES.values()) | PART_SETTINGS | WORLD_SETTINGS
 """For `list` and for spelling. A value is checked by the setting's owner."""
+
+LATER_SETTINGS = ("delay", "corruption", "question_cost", "may_decline")
+"""Runs were stored before these existed. A job lists one only if it is given, so that their keys stand."""

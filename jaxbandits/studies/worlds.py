@@ -1,5 +1,6 @@
 """From a problem and the settings of its world to an environment."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
@@ -23,9 +24,17 @@ from jaxbandits.environments.catalogue import build_catalogue, principal_axes
 from jaxbandits.environments.choices import choosing_users
 from jaxbandits.environments.pools import Pools, is_fixed, pools_from_user, pools_of_arms, pools_of_groups
 from jaxbandits.environments.population import reward_noise
+from jaxbandits.environments.rules import rules_of
 from jaxbandits.environments.tastes import Tastes, linear_tastes, tabled_tastes
-from jaxbandits.environments.users import Parts
-from jaxbandits.studies.families import FAMILIES, RunSettings, components_kept, has_noise, users_left_out
+from jaxbandits.environments.users import Parts, Users
+from jaxbandits.studies.families import (
+    FAMILIES,
+    LATER_SETTINGS,
+    RunSettings,
+    components_kept,
+    has_noise,
+    users_left_out,
+)
 from jaxbandits.studies.study import Study
 
 POPULATION = 30
@@ -144,6 +153,19 @@ def _require_room(
     )
 
 
+def _with_rules(environment: Environment, point: Point) -> Environment:
+    """A user's environment under the rules that the study gives, and otherwise under its own."""
+    setup, rules = environment.setup, point.call(rules_of)
+    if not (given := {key: value for key, value in vars(rules).items() if key in point.values}):
+        return environment
+    rules = dataclasses.replace(setup.rules, **given)
+    if isinstance(environment, Users):
+        return dataclasses.replace(environment, rules=rules)
+    if isinstance(setup, Setup) and dataclasses.is_dataclass(environment) and "setup" in vars(environment):
+        return dataclasses.replace(environment, setup=dataclasses.replace(setup, rules=rules))
+    raise InputError(f"{min(given)} needs an environment that has the result of `make_setup` as a field.")
+
+
 class Worlds:
     """Grid points share problems and environments wherever their own settings agree."""
 
@@ -175,7 +197,7 @@ class Worlds:
             raise InputError("A study takes an environment, or data and a problem, but not both.")
         environment = point.call(builder)
         check_environment_shapes(environment)
-        environment = in_precision(environment)
+        environment = in_precision(_with_rules(environment, point))
         sampled = isinstance(environment.setup, Setup) and not environment.setup.has_ids
 
         def inputs(node: Any) -> Any:
@@ -212,13 +234,15 @@ class Worlds:
 
     def at(self, point: Point, policy: Policy[Any] | None = None, observations: int = 0) -> World:
         """A world that cannot hold a run of `policy` is refused before it is made."""
-        for given, used, world in self._known:
+        for given, used, world in self._known:  # noqa: B007
             if all(point.values.get(key) == value for key, value in given.items()):
-                point.used |= used
-                return world
-        own = Point(point.values)
-        world = self._make(own, policy, observations)
-        self._known.append(({key: point.values.get(key) for key in own.used}, own.used, world))
-        self.keys |= own.used.keys()
-        point.used |= own.used
+                break
+        else:
+            reader = Point(point.values)
+            world, used = self._make(reader, policy, observations), reader.used
+            self._known.append(({key: point.values.get(key) for key in used}, used, world))
+            self.keys |= used.keys()
+        point.used |= used
+        for key in LATER_SETTINGS - point.values.keys():
+            point.used.pop(key, None)
         return world

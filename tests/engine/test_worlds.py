@@ -1,0 +1,256 @@
+"""Worlds that react, and late, corrupted, priced and declined answers."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import jaxbandits
+from jaxbandits import Action, InputError, pytree
+from jaxbandits._xla import quick_jit
+from jaxbandits.core.streams import Stream
+from jaxbandits.engine.rollout import rollout
+from jaxbandits.engine.step import Run, StoppingRule
+from jaxbandits.engine.timetable import Timetable
+from jaxbandits.environments.choices import ChoosingUsers
+from jaxbandits.environments.duels import DuelingUsers
+from jaxbandits.execution import executor, work
+from jaxbandits.policies.schedules import periodic
+from jaxbandits.studies.families import LATER_SETTINGS
+from jaxbandits.studies.planning import plan_named
+from tests.reference import Draws
+from tests.worlds import ARMS, POOL, play, policy_named, small_problem, users_of
+
+PROBLEM, HORIZON = small_problem(), 90
+QUESTIONS = periodic(HORIZON, questions=3, period=7)
+SMALL = {"pool_size": POOL, "questions": 3, "period": 7}
+
+
+@pytree
+class Diarist:
+    """Plays a fixed sequence, and writes down all that it is told, in its state and in its history."""
+
+    declines: bool = jaxbandits.static(default=False)
+    refit_every = 10
+
+    def init(self, key, setup, capacity):
+        return {"diary": jnp.zeros((capacity, 6)), "updates": jnp.int32(0), "refitted": jnp.zeros(2)}
+
+    def select(self, key, state, context):
+        index = (context.round + jnp.arange(context.setup.set_size)) % POOL
+        return Action.showing(index, context.setup.question_kind, note=context.round)
+
+    def ask(self, key, state, context):
+        question = Action.showing(
+            np.arange(context.setup.set_size), context.setup.question_kind, is_question=True, note=0
+        )
+        return question.only_if(jax.random.bernoulli(key)) if self.declines else question
+
+    def observation(self, state, context, action, feedback):
+        entry = context.round, context.step, action.note, context.shown(action).sum(), feedback.chosen, 1
+        return jnp.array(entry, float)
+
+    def update(self, state, context, action, feedback):
+        diary = state["diary"].at[state["updates"]].set(self.observation(state, context, action, feedback))
+        return state | {"diary": diary, "updates": state["updates"] + 1}
+
+    def refit(self, state, history, count, setup):
+        return state | {"refitted": jnp.array([count, history[:, -1].sum()], float)}
+
+
+@pytree
+class Tiring(DuelingUsers):
+    """Remembers how often each arm was shown, and how many questions were asked."""
+
+    def init(self, key, user):
+        return super().init(key, user)._replace(memory=(jnp.zeros(ARMS), 0))
+
+    def utilities(self, truth, offer):
+        return super().utilities(truth, offer) - 0.2 * truth.memory[0][offer.arms]
+
+    def update(self, truth, context, action, feedback):
+        seen, asked = truth.memory
+        seen = seen if action.is_question else seen.at[context.offer.arms[action.index]].add(1)
+        return truth._replace(memory=(seen, asked + action.is_question))
+
+
+def whole_run(policy, users, questions=QUESTIONS):
+    metrics = (
+        ("arms", lambda moment: moment.context.offer.arms[moment.action.index]),
+        ("pool", lambda moment: moment.context.offer.arms),
+        ("chosen", lambda moment: moment.feedback.chosen),
+    )
+    asked = (("condition", lambda moment: moment.action.condition),)
+    run = Run(policy, users, jnp.int32(1), jnp.int32(2), jnp.int32(len(questions)), metrics, False, asked)
+    return jax.device_get(quick_jit(lambda run: rollout(run, Timetable(policy, questions)))(run))
+
+
+def study(policies, settings, **options):
+    sizes = {"data": PROBLEM, "users": 2, "seeds": 2, "horizon": HORIZON} | options
+    return jaxbandits.run("duel-synthetic", policies=policies, settings=SMALL | settings, **sizes)
+
+
+def test_regret_and_answers_follow_the_truth_before_the_update_with_at_on_top(float64):
+    plain = users_of(switch_round=40)
+    last, (rounds, _) = whole_run(Diarist(), Tiring(**vars(plain)))
+    first, turned = last.run_state.truth.taste
+    seen, margins = np.zeros(ARMS), []
+    for t, (pool, arms, regret) in enumerate(
+        zip(rounds["pool"], rounds["arms"], rounds["regret"], strict=True), 1
+    ):
+        utilities = PROBLEM.arms @ (turned if t >= 40 else first) - 0.2 * seen
+        assert regret == pytest.approx(utilities[pool].max() - utilities[arms].mean(), abs=1e-9)
+        margins.append(utilities[arms[0]] - utilities[arms[1]])
+        seen[arms] += 1
+    luck = [Draws(1, 2)(Stream.RESPOND, t, "luck") for t in range(1, HORIZON + 1)]
+    np.testing.assert_array_equal(rounds["chosen"], luck >= expit(margins))
+    assert last.run_state.truth.memory[1] == QUESTIONS.sum()
+
+
+def test_one_changed_method_of_a_built_in_world_is_used():
+    @pytree
+    class Doubled(ChoosingUsers):
+        def regrets(self, truth, context, action):
+            return {"regret": 2 * super().regrets(truth, context, action)["regret"]}
+
+    plain = users_of(feedback="assortment")
+    once, twice = (
+        whole_run(Diarist(), users, np.zeros(9, int))[1].rounds for users in (plain, Doubled(**vars(plain)))
+    )
+    np.testing.assert_allclose(twice["regret"], 2 * once["regret"], atol=1e-6)
+    assert once["regret"].any()
+
+
+def test_an_update_that_changes_the_truths_shape_is_named():
+    @pytree
+    class Growing(DuelingUsers):
+        def update(self, truth, context, action, feedback):
+            return truth._replace(memory=action.index)
+
+    with pytest.raises(InputError, match="`update` changed the truth"):
+        jaxbandits.check_environment(Growing(**vars(users_of())))
+
+
+@pytest.mark.parametrize(("delay", "declines"), [(1, False), (13, True), (500, False)])
+def test_late_and_declined_answers_reach_state_and_history_as_the_rules_say(delay, declines):
+    users = Tiring(**vars(users_of(delay=delay, question_cost=0.25)))
+    last, (rounds, questions) = whole_run(Diarist(declines), users)
+    is_asked = iter(questions["condition"] if declines else np.ones(QUESTIONS.sum(), bool))
+    expected, counts = [], []
+    for t, scheduled in enumerate(QUESTIONS, 1):
+        counts.append(sum(next(is_asked) for _ in range(scheduled)))
+        expected += [(t, 0, PROBLEM.key_terms[:2].sum())] * counts[-1]
+        if t > delay:
+            expected.append((t, t - delay, PROBLEM.arms[rounds["arms"][t - delay - 1]].sum()))
+    state, size = last.run_state.state, len(expected)
+    diary = state["diary"][: state["updates"]]
+    np.testing.assert_allclose(diary[:, [0, 2, 3]], expected, atol=1e-5)
+    np.testing.assert_array_equal(diary[:, 1], np.arange(size))
+    np.testing.assert_array_equal(diary[diary[:, 2] > 0, 4], rounds["chosen"][:-delay])
+    np.testing.assert_allclose(last.history[:size], diary, atol=1e-6)
+    assert not last.history[size:].any() and state["refitted"].tolist() == [size * (delay < HORIZON)] * 2
+    assert last.run_state.truth.truth.memory[1] == sum(counts) and (sum(counts) < QUESTIONS.sum()) == declines
+    np.testing.assert_array_equal(rounds["questions_asked"], counts)
+    cost = rounds["regret"] - rounds["regret_without_questions"]
+    np.testing.assert_allclose(cost, 0.25 * np.array(counts), atol=1e-6)
+
+
+@pytest.mark.parametrize("world", [{"ties": 0.5}, {"feedback": "assortment", "assortment_size": 3}])
+def test_the_adversary_turns_the_first_choices_of_the_best_arm_into_the_worst(world):
+    clean, attacked = (
+        play(Diarist(), users_of(corruption=budget, **world), np.zeros(HORIZON, int), 1, [2])[1]
+        for budget in (0, 7)
+    )
+    arms = whole_run(Diarist(), users_of(**world), np.zeros(HORIZON, int))[1].rounds["arms"]
+    utilities, expected = PROBLEM.arms[arms] @ PROBLEM.users[2], clean.feedback.chosen[0].copy()
+    is_tie = np.zeros(HORIZON, bool) if clean.feedback.tie is None else clean.feedback.tie[0]
+    struck = np.flatnonzero((expected == utilities.argmax(1)) & ~is_tie)[:7]
+    expected[struck] = utilities.argmin(1)[struck]
+    np.testing.assert_array_equal(attacked.feedback.chosen[0], expected)
+    assert (attacked.feedback.chosen != clean.feedback.chosen).sum() == 7
+    np.testing.assert_allclose(attacked.regrets["regret"], clean.regrets["regret"], atol=1e-6)
+
+
+def test_only_a_question_can_be_declined_and_only_by_one_boolean():
+    with pytest.raises(InputError, match="is_question=False"):
+        Action.showing([0, 1], "pair").only_if(True)
+    with pytest.raises(InputError, match=r"one boolean, but was given bool\[2\]"):
+        Action.showing([0, 1], "pair", is_question=True).only_if(np.ones(2, bool))
+
+
+def test_voi_asks_while_the_priced_saving_is_above_the_cost(float64):
+    policy, cost = policy_named("voi", resemblance=0.0), 0.3
+
+    def worth(moment):
+        belief = policy.estimator.belief(moment.state_before, moment.context)
+        shown = moment.context.shown(moment.action)
+        return (
+            belief.theta,
+            belief.savings[0],
+            shown[0] - shown[1],
+            moment.context.round,
+            moment.action.condition,
+        )
+
+    run = Run(
+        policy, users_of(question_cost=cost), *jnp.int32([1, 2, HORIZON]), question_metrics=(("", worth),)
+    )
+    saved = quick_jit(lambda run: rollout(run, Timetable(policy, QUESTIONS))[1].questions[""])(run)
+    theta, savings, z, t, is_asked = jax.device_get(saved)
+    chance = expit((theta * z).sum(1))
+    saving = chance * (1 - chance) * np.einsum("ni,nij,nj->n", z, savings, z)
+    np.testing.assert_array_equal(is_asked, 1.2 * (t + 200) * (1 - (t - 1) / HORIZON) * saving > cost)
+    assert is_asked[0] and not is_asked[-1]
+
+
+def test_a_sweep_of_the_price_reports_every_column_and_a_trace_agrees():
+    rules = {"delay": 5, "corruption": 3}
+    results = study([Diarist(True)], rules | {"question_cost": [0, 0.5]})
+    for table in (results.summary, results.runs, results.curves):
+        cost = table["question_cost"] * table["questions_asked"]
+        np.testing.assert_allclose(table["regret"] - table["regret_without_questions"], cost, atol=1e-4)
+    assert results.summary["questions_asked"].between(1, QUESTIONS.sum() - 1).all()
+    settings = SMALL | rules | {"question_cost": 0.5}
+    rows = jaxbandits.trace("duel-synthetic", Diarist(True), data=PROBLEM, horizon=HORIZON, settings=settings)
+    first = results.runs.query("question_cost > 0").iloc[0]
+    assert (rows["kind"] == "question").sum() == first["questions_asked"]
+    assert rows["regret"].sum() == pytest.approx(first["regret"], rel=1e-5)
+
+
+def test_settings_that_are_not_given_are_not_in_a_key():
+    (job,) = plan_named("duel-synthetic", data=PROBLEM, policies=["voi"], settings=SMALL).jobs
+    assert not job.settings.keys() & set(LATER_SETTINGS)
+    with pytest.raises(InputError, match=r"delay must be .* but is -1"):
+        study(["voi"], {"delay": -1})
+
+
+def test_a_stopping_rule_gives_the_first_round_and_counts_runs_that_never_stop():
+    def seventh_for_one_user(moment):
+        return (moment.context.round % 7 == 0) & (moment.truth.user == 0)
+
+    results = study([Diarist()], {}, metrics=[StoppingRule(seventh_for_one_user)])
+    assert results.runs.groupby("user")["seventh_for_one_user"].unique().tolist() == [7, HORIZON]
+    assert results.summary["seventh_for_one_user_unstopped_runs"].tolist() == [2]
+    shares = results.curves["seventh_for_one_user_stopped"]
+    assert shares.tolist() == [0] * 6 + [0.5] * (HORIZON - 6)
+    assert any("2 of 4 runs never stopped" in note for note in results.notes)
+
+
+@pytest.mark.slow
+def test_a_stopped_study_with_memory_resumes_to_the_same_bits(tmp_path, monkeypatch):
+    world = Tiring(**vars(users_of(delay=9, corruption=300, question_cost=0.1)))
+    options = {"environment": world, "policies": ["conduel"], "users": 2, "seeds": 2, "horizon": 700}
+    whole, write = jaxbandits.run("duel-synthetic", **options), work.Work.checkpoint
+
+    def write_and_fail(*arguments):
+        write(*arguments)
+        raise InterruptedError
+
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(work.Work, "checkpoint", write_and_fail)
+        patch.setattr(executor, "core_count", lambda: 1)
+        jaxbandits.run("duel-synthetic", **options, out=tmp_path, checkpoint_seconds=0)
+    resumed = jaxbandits.run("duel-synthetic", **options, out=tmp_path)
+    assert any("checkpoint" in note for note in resumed.notes)
+    assert resumed.runs.equals(whole.runs) and resumed.curves.equals(whole.curves)
