@@ -75,6 +75,51 @@ def duel_of(shown):
     return shown[0] - shown[1] if len(shown) > 1 else shown[0]
 
 
+class WeightedFit:
+    """A fit to weighted duels under the prior N(mean, precision⁻¹), with its matrices written out."""
+
+    def __init__(self, dimension):
+        self.mean, self.precision = np.zeros(dimension), 5 * np.eye(dimension)
+        self.theta, self.curvature, self.moment = self.mean, 0 * self.precision, self.mean
+        self.z, self.won, self.weights = np.zeros((0, dimension)), np.zeros(0), np.zeros(0)
+
+    @property
+    def gram(self):
+        return self.precision / KAPPA + (self.z.T * self.weights) @ self.z
+
+    def solve_quadratic(self):
+        self.theta = inv(self.precision + self.curvature) @ (self.moment + self.precision @ self.mean)
+
+    def expand(self, z, won, weights):
+        """The duels' loss to second order at θ̂, as ½θᵀ·curvature·θ − moment·θ."""
+        chances = expit(z @ self.theta)
+        curvature = (z.T * weights * chances * (1 - chances)) @ z
+        return curvature, curvature @ self.theta - (weights * (chances - won)) @ z
+
+    def decay(self, factor):
+        self.weights, self.curvature, self.moment = (
+            factor * x for x in (self.weights, self.curvature, self.moment)
+        )
+        self.solve_quadratic()
+
+    def add(self, z, won, weight=1.0, refits=False):
+        self.z, self.won, self.weights = (
+            np.vstack([self.z, z]),
+            np.append(self.won, won),
+            np.append(self.weights, weight),
+        )
+        curvature, moment = self.expand(self.z[-1:], self.won[-1:], self.weights[-1:])
+        self.curvature, self.moment = self.curvature + curvature, self.moment + moment
+        self.solve_quadratic()
+        if refits:
+            self.refit()
+
+    def refit(self):
+        for _ in range(7):
+            self.curvature, self.moment = self.expand(self.z, self.won, self.weights)
+            self.solve_quadratic()
+
+
 class Uniform:
     def __init__(self, catalogue, truth):
         self.catalogue, self.truth, self.dimension = catalogue, truth, len(truth)
@@ -127,6 +172,19 @@ class MaxPair(Logistic):
         return promising_pair(key, self.u, self.widths, 1.5)
 
 
+class Robust(MaxPair):
+    budget = 20
+
+    def __init__(self, *world):
+        super().__init__(*world)
+        self.fit = WeightedFit(self.dimension)
+
+    def learn(self, shown, chosen, closes_round):
+        z = duel_of(shown)
+        weight = min(1, np.sqrt(self.dimension) / self.budget / max(norms(z, inv(self.fit.gram)), 1e-300))
+        self.fit.add(z, chosen == 0, weight, refits=closes_round.bit_count() == 1)
+
+
 class DoubleThompson(Greedy):
     self_duels = True
 
@@ -158,6 +216,21 @@ class PublishedColstim(Colstim):
     @property
     def bound(self):
         return np.sqrt(self.dimension * np.log(2))
+
+
+class Forgetful(MaxPair):
+    """With questions, which age from the round before them."""
+
+    def __init__(self, *world):
+        super().__init__(*world)
+        self.fit = WeightedFit(self.dimension)
+
+    def ask(self, key):
+        return key.subset(len(self.catalogue.key_terms), 2)
+
+    def learn(self, shown, chosen, closes_round):
+        self.fit.decay(0.95 if closes_round else 1)
+        self.fit.add(duel_of(shown), chosen == 0, refits=(closes_round or 0).bit_count() == 1)
 
 
 class MaxMin(Logistic):

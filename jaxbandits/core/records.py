@@ -47,6 +47,7 @@ class Setup:
     # The engine sets this where no code of a user's could change an offer, so that a history may hold ids.
     ids_suffice: bool = static(default=False)
     rules: Rules = Rules()
+    visitors: int = static(default=0)  # the users of a crowd, whom one run serves; 0 is no crowd
 
     @property
     def dimension(self) -> int:
@@ -85,7 +86,7 @@ class Offer:
     arms: Array | None  # [pool] indices into the catalogue, if they come from one
     features: Array  # [pool, d]
     revenues: Array | None = None  # [pool]
-    visit: tuple[Array, Array] | None = None  # who has come, and the context [d]; for a population
+    visit: tuple[Array, Array] | None = None  # who has come, and the context [d]; for a population or a crowd
     mask: Any = None  # [pool], True where the slot is used. A policy always gets one
 
     @property

@@ -32,11 +32,18 @@ class Ledger(NamedTuple):
         return self.declined is not None or self.pending is not None
 
 
-class Counted(NamedTuple):
-    """A history that has fewer rows than there were steps. In a page, each row has a count of 0 or 1."""
+class Placed(NamedTuple):
+    """An observation, or a page of them, in a run where a step can end without an answer."""
 
     rows: PyTree
-    count: Array
+    place: Array  # in the history; −1 if there was no answer
+
+
+class Shortened(NamedTuple):
+    """A history that lacks a row for each declined question."""
+
+    rows: PyTree
+    declined: Array
 
 
 def packed(context: Context, action: Action, feedback: Feedback) -> PyTree:
@@ -65,11 +72,11 @@ def settled(
 ) -> tuple[Ledger, dict[str, PyTree]]:
     """A round's measures, with the questions before it and the state of each stopping rule."""
     measures = dict(measures)
+    if rules.question_cost is not None:
+        measures["regret_without_questions"] = measures["regret"]
     if ledger.asked is not None:
-        regret = measures["regret"]
-        measures["questions_asked"] = asked = ledger.asked.astype(regret.dtype)
-        if rules.question_cost is not None:
-            measures |= {"regret": regret + rules.question_cost * asked, "regret_without_questions": regret}
+        measures["questions_asked"] = asked = ledger.asked.astype(float)
+        measures["regret"] += 0 if rules.question_cost is None else rules.question_cost * asked
         ledger = ledger._replace(asked=jnp.zeros_like(ledger.asked))
     stops = {}
     for name, before in (ledger.stops or {}).items():

@@ -18,7 +18,7 @@ from jaxbandits.core.protocols import SplitsRegret, asks, diagnostics_of, refitt
 from jaxbandits.core.pytree import PyTree, record
 from jaxbandits.core.streams import Stream, key_from
 from jaxbandits.engine.history import empty_history, first_state
-from jaxbandits.engine.ledger import Counted, Ledger
+from jaxbandits.engine.ledger import Ledger, Placed, Shortened
 from jaxbandits.engine.step import Measures, Run, RunState, StepInfo, Turn, first_truth, step
 from jaxbandits.engine.timetable import Stretch, Timetable, history_rows, slots_in_use
 
@@ -82,7 +82,7 @@ def start(run: Run, *, capacity: int, page: int) -> Carry:
     history = empty_history(run.policy, state, run.setup, history_rows(capacity))
     rows = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(page, *x.shape[1:])), history)
     if refitter(run.policy) and Ledger.of(run_state.truth).misses_answers:
-        history, rows = Counted(history, jnp.int32(0)), Counted(rows, jnp.zeros(page, jnp.int32))
+        rows = Placed(rows, jnp.zeros(page, jnp.int32))
     return Carry(run_state, history, rows)
 
 
@@ -159,12 +159,12 @@ def to_regrets(run: Run, truth: PyTree, draws: Draws, row: Array, values: Array)
 def append(run: Run, history: PyTree, page: PyTree, row: Array) -> PyTree:
     """The history with a stretch's observations, and zeros after them."""
     stretch = Stretch(*row)
-    if isinstance(history, Counted):  # the steps that brought an answer move to the front
-        is_kept = (page.count > 0) & (jnp.arange(len(page.count)) < stretch.questions + stretch.rounds)
+    if isinstance(page, Placed):  # the steps that brought an answer move to the front
+        is_kept = (page.place >= 0) & (jnp.arange(len(page.place)) < stretch.questions + stretch.rounds)
         (order,), count = jnp.nonzero(is_kept, size=len(is_kept)), is_kept.sum(dtype=jnp.int32)
-        shorter = jnp.stack(stretch._replace(step=history.count, questions=count, rounds=0 * count))
-        rows = append(run, history.rows, jax.tree.map(lambda x: x[order], page.rows), shorter)
-        return Counted(rows, history.count + count)
+        first = jnp.where(count > 0, page.place[order[0]], stretch.step)
+        stretch = stretch._replace(step=first, questions=count, rounds=0 * count)
+        page = jax.tree.map(lambda column: column[order], page.rows)
 
     def write(old: Array, new: Array) -> Array:
         is_new = jnp.arange(len(new)).reshape(-1, *[1] * (new.ndim - 1)) < stretch.questions + stretch.rounds
@@ -178,9 +178,12 @@ def append(run: Run, history: PyTree, page: PyTree, row: Array) -> PyTree:
 def refit(run: Run, state: PyTree, history: PyTree, count: Array) -> PyTree:
     fit = refitter(run.policy)
     assert fit is not None
-    if isinstance(history, Counted):
-        return _when(count, lambda state: fit.refit(state, history.rows, history.count, run.setup), state)
-    return fit.refit(state, history, count, run.setup)
+    rows, answers = (
+        (history.rows, count - history.declined) if isinstance(history, Shortened) else (history, count)
+    )
+    if run.setup.rules.delay:
+        return _when(count, lambda state: fit.refit(state, rows, answers, run.setup), state)
+    return fit.refit(state, rows, answers, run.setup)
 
 
 Call = Callable[..., PyTree]
@@ -208,9 +211,12 @@ def play_stretch(
             call(append, history, observations, row),
             stretch.step + stretch.questions + stretch.rounds,
         )
-        if delay := run.setup.rules.delay:  # a round that brings no answer brings no refit
-            count *= (stretch.rounds == 0) | (stretch.round + stretch.rounds - 1 > delay)
-        state = _when(stretch.refits, lambda state: call(refit, state, history, count), run_state.state)
+        if delay := run.setup.rules.delay:  # a round that brings no answer brings no refit: its count is 0
+            last = stretch.round + stretch.rounds - 1
+            count = (count - last.clip(max=np.int32(delay))) * ((stretch.rounds == 0) | (last > delay))
+        declined = Ledger.of(run_state.truth).declined
+        rows = history if declined is None else Shortened(history, declined)
+        state = _when(stretch.refits, lambda state: call(refit, state, rows, count), run_state.state)
         run_state = run_state._replace(state=state)
     return Carry(run_state, history, observations), Saved(played, asked)
 
@@ -255,5 +261,4 @@ def rollout(run: Run, timetable: Timetable, *, reversible: bool = False) -> tupl
         used = np.flatnonzero(slots_in_use(np.asarray(counts), timetable.page))
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:])[used], measures)
 
-    last = last._replace(history=last.history.rows) if isinstance(last.history, Counted) else last
     return last, Saved(in_use(pages.rounds, counts.rounds), in_use(pages.questions, counts.questions))

@@ -2,12 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -29,8 +27,7 @@ from jaxbandits.core.protocols import (
 from jaxbandits.core.pytree import PyTree, as_arrays, pytree, static
 from jaxbandits.core.records import Action, AnySetup, Context, Feedback, Setup
 from jaxbandits.core.streams import Stream, stream_key
-from jaxbandits.engine.blame import blaming, type_of
-from jaxbandits.engine.ledger import Counted, Ledger, delayed, packed, settled
+from jaxbandits.engine.ledger import Ledger, Placed, delayed, packed, settled
 from jaxbandits.environments.choices import ChoosingUsers
 from jaxbandits.environments.duels import DuelingUsers
 from jaxbandits.environments.rules import corrupted
@@ -202,8 +199,9 @@ def _exchange(
 
 def first_truth(run: Run, state: PyTree, capacity: int) -> PyTree:
     """What `RunState.truth` starts as: the environment's truth, within a ledger if the run needs one."""
-    truth, rules, zero = as_arrays(run.truth()), run.setup.rules, np.int32(0)
-    if rules.corruption is not None and not isinstance(run.environment, HasUtilities):
+    truth, rules, zero = as_arrays(run.truth()), run.setup.rules, jnp.int32(0)
+    corrupts = rules.corruption is not None and isinstance(run.environment, HasUtilities)
+    if run.has_user_code and rules.corruption is not None and not corrupts:
         raise InputError("corruption needs an environment with the method `utilities`.")
 
     def exchange(is_question: bool) -> tuple[Context, Action, Feedback]:
@@ -211,28 +209,18 @@ def first_truth(run: Run, state: PyTree, capacity: int) -> PyTree:
         turn = Turn(one, one, run.draw(one), key, key)
         return _exchange(run, state, truth_at(run.environment, truth, one), turn, one, is_question)
 
-    declines = asks(run.policy, run.setup) and jax.eval_shape(lambda: exchange(True)[1]).condition is not None
+    has_questions = asks(run.policy, run.setup)
+    declines = has_questions and jax.eval_shape(lambda: exchange(True)[1]).condition is not None
     late = jax.eval_shape(lambda: packed(*exchange(False))) if rules.delay else None
     ledger = Ledger(
         truth=None,
-        asked=zero if declines or rules.question_cost is not None else None,
+        asked=zero if declines or (has_questions and rules.question_cost is not None) else None,
         declined=zero if declines else None,
-        corrupted=None if rules.corruption is None else zero,
+        corrupted=zero if corrupts else None,
         pending=jax.tree.map(lambda x: jnp.zeros((min(rules.delay, capacity) + 1, *x.shape), x.dtype), late),
         stops={name: zero for name, metric in run.metrics if isinstance(metric, StoppingRule)} or None,
     )
-    return as_arrays(ledger)._replace(truth=truth) if jax.tree.leaves(ledger) else truth
-
-
-def _reaction(environment: Reacts, truth: PyTree, *answer: PyTree) -> PyTree:
-    with blaming("update"):
-        after = environment.update(truth, *answer)
-    if (old := jax.tree.map(type_of, truth)) != (new := jax.tree.map(type_of, after)):
-        raise InputError(
-            f"The environment's `update` changed the truth from {old} to {new}. It must return what `init` "
-            "does, with new values."
-        )
-    return after
+    return ledger._replace(truth=truth) if jax.tree.leaves(ledger) else truth
 
 
 def _only_if(condition: Array | None, change: Callable[[PyTree], PyTree], value: PyTree) -> PyTree:
@@ -250,14 +238,15 @@ def step(run: Run, before: RunState, turn: Turn, is_question: bool) -> tuple[Run
     # The environment learns what its user answered. The policy may be told otherwise, later, or not at all.
     is_told = action.condition
     if isinstance(environment, Reacts):
-        react = partial(_reaction, environment)
-        reacted = _only_if(is_told, lambda old: react(old, context, action, feedback), ledger.truth)
+        reacted = _only_if(
+            is_told, lambda old: environment.update(old, context, action, feedback), ledger.truth
+        )
         ledger = ledger._replace(truth=reacted)
     if is_question and ledger.asked is not None:
         ledger = ledger._replace(asked=ledger.asked + (1 if is_told is None else is_told))
     if is_told is not None and ledger.declined is not None:
         ledger = ledger._replace(declined=ledger.declined + ~is_told)
-    if not is_question and ledger.corrupted is not None:
+    if not is_question and ledger.corrupted is not None and rules.corruption is not None:
         honest, utilities = feedback.chosen, _utilities(environment, truth, context)
         feedback = corrupted(utilities, action, feedback, ledger.corrupted < rules.corruption)
         ledger = ledger._replace(corrupted=ledger.corrupted + (feedback.chosen != honest))
@@ -273,7 +262,7 @@ def step(run: Run, before: RunState, turn: Turn, is_question: bool) -> tuple[Run
         invalid = jnp.where(is_first_fault, turn.round, invalid)
     observation = fit.observation(before.state, *told) if (fit := refitter(policy)) else None
     if fit and ledger.misses_answers:
-        observation = Counted(observation, jnp.asarray(True if is_told is None else is_told, jnp.int32))
+        observation = Placed(observation, jnp.where(True if is_told is None else is_told, answers, -1))
     measures = _measures(
         run, Moment(policy, environment, truth, state, context, action, feedback, before.state)
     )

@@ -9,6 +9,7 @@ from jax import Array
 from jaxbandits.core.pytree import PyTree, pytree, static
 from jaxbandits.core.records import Action, Catalogue, Context, Offer, Rules, Setup
 from jaxbandits.core.settings import Value
+from jaxbandits.environments.crowd import CrowdTastes
 from jaxbandits.environments.pools import ComputedPools, Pools
 from jaxbandits.environments.tastes import LinearTastes, Tastes, at_slots
 from jaxbandits.numerics.gram import lengths
@@ -28,7 +29,8 @@ class Users:
     pools: Pools
     fixed_offer: bool = static()
     study_settings: tuple[tuple[str, Value], ...] = static(default=(), kw_only=True)
-    rules: Rules = dataclasses.field(default=Rules(), kw_only=True)
+    _: dataclasses.KW_ONLY
+    rules: Rules = Rules()
 
     @property
     def users(self) -> int:
@@ -36,7 +38,17 @@ class Users:
 
     def _setup(self, kind: str, set_size: int, has_ties: bool = False) -> Setup:
         has_ids = not isinstance(self.pools, ComputedPools)
-        return Setup(self.catalogue, kind, set_size, self.pools.size, has_ties, has_ids, rules=self.rules)
+        visitors = self.tastes.visitors if isinstance(self.tastes, CrowdTastes) else 0
+        return Setup(
+            self.catalogue,
+            kind,
+            set_size,
+            self.pools.size,
+            has_ties,
+            has_ids,
+            rules=self.rules,
+            visitors=visitors,
+        )
 
     def init(self, key: Array, user: Array) -> Truth:
         return Truth(self.tastes.init(key, user), user)
@@ -62,6 +74,8 @@ class Users:
         return at_slots(self.utilities(truth, context.offer), action)
 
     def error(self, truth: Truth, context: Context, estimate: Array) -> Array | None:
+        if isinstance(self.tastes, CrowdTastes):
+            return lengths(estimate - self.tastes.of_visitor(truth.taste, context.offer))
         return lengths(estimate - truth.taste) if isinstance(self.tastes, LinearTastes) else None
 
 

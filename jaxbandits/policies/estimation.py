@@ -10,15 +10,15 @@ from jax import Array
 
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.limits import is_wide
-from jaxbandits.core.pytree import Scalar, pytree, static
+from jaxbandits.core.pytree import PyTree, Scalar, pytree, static
 from jaxbandits.core.records import Action, Belief, Context, Feedback, Setup
 from jaxbandits.core.settings import POSITIVE, Setting
 from jaxbandits.core.validation import is_traced
 from jaxbandits.numerics import gram
-from jaxbandits.numerics.newton import CONVERGED
-from jaxbandits.policies.settings import Exploration, NewtonSteps, RefitEvery, Regularization
+from jaxbandits.numerics.newton import CONVERGED, Iterate
+from jaxbandits.policies.settings import Discount, Exploration, NewtonSteps, RefitEvery, Regularization
 from jaxbandits.preferences.history import Shown, fit_history, readable
-from jaxbandits.preferences.likelihoods import ChoiceLikelihood, DuelLikelihood, Likelihood
+from jaxbandits.preferences.likelihoods import ChoiceLikelihood, DuelLikelihood, Likelihood, Weighted
 from jaxbandits.preferences.links import LINKS, LinkName
 
 _AUTOMATIC_STEPS = 4, 40  # for every run, and further ones for a run that has not converged
@@ -61,6 +61,12 @@ class MaximumLikelihood:
     refit_every: int | str = static()
     newton_steps: int | str = static()
     schedule: Schedule | None = None
+    discount: Scalar | None = None  # γ; None forgets nothing, and needs no factorisation in a round
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """The Newton steps of every refit, and the further ones of a refit that has not converged."""
+        return _AUTOMATIC_STEPS if isinstance(self.newton_steps, str) else (self.newton_steps, 0)
 
     def init(self, setup: Setup, capacity: int) -> FitState:
         dimension, ridge = setup.dimension, self.regularization
@@ -84,6 +90,11 @@ class MaximumLikelihood:
     def sensitive_belief(self, state: FitState, context: Context) -> Belief:
         """The belief, with the derivatives that it has in this estimator's numbers for a fixed history."""
 
+        if self.discount is not None or not isinstance(state, FitState):
+            raise InputError(
+                "The score estimator takes no discount and no crowd. Use the estimator 'smoothed'."
+            )
+
         def change(value: Scalar) -> Scalar:
             return value - jax.lax.stop_gradient(value)
 
@@ -97,15 +108,39 @@ class MaximumLikelihood:
     def diagnostics(self, state: FitState) -> dict[str, Array]:
         return {"unconverged_fits": state.unconverged_fits}
 
-    def observation(self, state: object, context: Context, action: Action, feedback: Feedback) -> Any:
-        if is_wide(context.setup.dimension) and context.setup.ids_suffice:
-            return Shown.of(context, action, feedback)
+    def encode(self, state: PyTree, context: Context, action: Action, feedback: Feedback) -> PyTree:
         return self.likelihood.encode(context.shown(action), action.mask, feedback)
 
-    def update(self, state: FitState, context: Context, action: Action, feedback: Feedback) -> FitState:
-        return self.absorb(state, self.likelihood.encode(context.shown(action), action.mask, feedback))
+    def observation(self, state: PyTree, context: Context, action: Action, feedback: Feedback) -> PyTree:
+        if self.discount is not None:  # a question is as old as the round before it
+            return self.encode(state, context, action, feedback), context.round - action.is_question
+        if (
+            is_wide(context.setup.dimension)
+            and context.setup.ids_suffice
+            and not isinstance(self.likelihood, Weighted)
+        ):
+            return Shown.of(context, action, feedback)
+        return self.encode(state, context, action, feedback)
 
-    def absorb(self, state: FitState, observation: Any) -> FitState:
+    def update(self, state: FitState, context: Context, action: Action, feedback: Feedback) -> FitState:
+        observation = self.encode(state, context, action, feedback)
+        if self.discount is not None and not action.is_question:  # the ridge does not decay
+            refill = (1 - self.discount) * self.regularization * jnp.eye(len(state.theta))
+            state = self.reweighted(state, self.discount, refill, refill @ state.theta)
+        return self.absorb(state, observation)
+
+    def reweighted(self, state: FitState, factor: Scalar, precision: Array, gradient: Array) -> FitState:
+        """The fit to factor·loss plus a quadratic with this Hessian [d, d], and this gradient [d] at θ̂."""
+
+        def changed(whitener: Array, added: Array) -> Array:
+            return gram.whitener_of(factor * jnp.eye(len(added)) + whitener @ added @ whitener.T) @ whitener
+
+        posterior = changed(state.hessian_whitener, precision)
+        gram_whitener = None if self.kappa is None else changed(state.gram_whitener, precision / self.kappa)
+        theta = state.theta - gram.solve(posterior, gradient)
+        return FitState(theta, gram_whitener, posterior, state.unconverged_fits)
+
+    def absorb(self, state: FitState, observation: PyTree) -> FitState:
         theta, hessian_whitener = _online_step(
             self.likelihood, state.theta, state.hessian_whitener, observation
         )
@@ -113,18 +148,22 @@ class MaximumLikelihood:
         gram_whitener = None if self.kappa is None else gram.add_rows(state.gram_whitener, design)
         return FitState(theta, gram_whitener, hessian_whitener, state.unconverged_fits)
 
-    def refit(self, state: FitState, history: Any, count: Array, setup: Setup) -> FitState:
-        steps = _AUTOMATIC_STEPS if isinstance(self.newton_steps, str) else (self.newton_steps, 0)
-        final = fit_history(
-            self.likelihood, state.theta, self.regularization, readable(history, setup), count, *steps
-        )
+    def _fitted(self, start: Array, history: PyTree, count: Array, setup: Setup, *steps: int) -> Iterate:
+        likelihood, rows = self.likelihood, readable(history, setup)
+        if self.discount is not None:
+            observations, rounds = history
+            roots = self.discount ** ((rounds.max() - rounds).astype(float) / 2)
+            likelihood, rows = Weighted(likelihood), (observations, roots)
+        return fit_history(likelihood, start, self.regularization, rows, count, *steps)
+
+    def refit(self, state: FitState, history: PyTree, count: Array, setup: Setup) -> FitState:
+        final = self._fitted(state.theta, history, count, setup, *self.steps)
         unconverged = state.unconverged_fits + (~(final.decrement <= CONVERGED)).astype(jnp.int32)
         return FitState(final.theta, state.gram_whitener, final.whitener, unconverged)
 
-    def residual(self, state: FitState, history: Any, count: Array, setup: Setup) -> Array:
+    def residual(self, state: FitState, history: PyTree, count: Array, setup: Setup) -> Array:
         """How far θ̂ is from the exact fit, in standard errors."""
-        rows = readable(history, setup)
-        return fit_history(self.likelihood, state.theta, self.regularization, rows, count, 0, 0).decrement
+        return self._fitted(state.theta, history, count, setup, 0, 0).decrement
 
 
 @pytree
@@ -133,25 +172,29 @@ class AroundFit:
 
     fit: MaximumLikelihood
 
+    takes_discount = False
+
     @property
     def refit_every(self) -> int | str:
         return self.fit.refit_every
 
-    def observation(self, state: object, context: Context, action: Action, feedback: Feedback) -> Any:
+    def observation(self, state: object, context: Context, action: Action, feedback: Feedback) -> PyTree:
+        if self.fit.discount is not None and not self.takes_discount:
+            raise InputError("This policy takes no discount: leave it at 1.")
         return self.fit.observation(state, context, action, feedback)
 
-    def refit(self, state: Any, history: Any, count: Array, setup: Setup) -> Any:
+    def refit(self, state: PyTree, history: PyTree, count: Array, setup: Setup) -> PyTree:
         return dataclasses.replace(state, fit=self.fit.refit(state.fit, history, count, setup))
 
-    def residual(self, state: Any, history: Any, count: Array, setup: Setup) -> Array:
+    def residual(self, state: PyTree, history: PyTree, count: Array, setup: Setup) -> Array:
         return self.fit.residual(state.fit, history, count, setup)
 
-    def diagnostics(self, state: Any) -> dict[str, Array]:
+    def diagnostics(self, state: PyTree) -> dict[str, Array]:
         return self.fit.diagnostics(state.fit)
 
 
 def _online_step(
-    likelihood: Likelihood, theta: Array, whitener: Array, observation: Any
+    likelihood: Likelihood, theta: Array, whitener: Array, observation: PyTree
 ) -> tuple[Array, Array]:
     """A Newton step for one more observation, with the older ones as their quadratic at θ̂."""
     _, residuals, curvature = likelihood.terms(theta, observation)
@@ -164,6 +207,10 @@ def _online_step(
 
 def _vector(values: Any) -> Any:
     return jnp.asarray(values) if is_traced(values) else np.asarray(values, float)
+
+
+def _unless_one(discount: Scalar | None) -> Scalar | None:
+    return None if not is_traced(discount) and discount == 1 else discount
 
 
 def duel_fit(
@@ -180,6 +227,7 @@ def duel_fit(
     feature_regularization: Annotated[
         Any, Setting(POSITIVE, "A factor on λ for each feature", is_list=True)
     ] = None,
+    discount: Discount = None,
 ) -> MaximumLikelihood:
     kappa = LINKS[link].kappa if kappa is None else kappa
     schedule = None if exploration_schedule is None else Schedule(_vector(exploration_schedule))
@@ -187,7 +235,14 @@ def duel_fit(
         regularization if feature_regularization is None else regularization * _vector(feature_regularization)
     )
     return MaximumLikelihood(
-        DuelLikelihood(link), exploration, ridge, kappa, refit_every, newton_steps, schedule
+        DuelLikelihood(link),
+        exploration,
+        ridge,
+        kappa,
+        refit_every,
+        newton_steps,
+        schedule,
+        _unless_one(discount),
     )
 
 
@@ -197,9 +252,19 @@ def duel_posterior(
     link: LinkName = "sigmoid",
     refit_every: RefitEvery = "doubling",
     newton_steps: NewtonSteps = "auto",
+    discount: Discount = None,
 ) -> MaximumLikelihood:
     """A fit without M, for rules that read only θ̂ and the Hessian."""
-    return MaximumLikelihood(DuelLikelihood(link), None, regularization, None, refit_every, newton_steps)
+    return MaximumLikelihood(
+        DuelLikelihood(link),
+        None,
+        regularization,
+        None,
+        refit_every,
+        newton_steps,
+        None,
+        _unless_one(discount),
+    )
 
 
 def choice_fit(
@@ -208,5 +273,15 @@ def choice_fit(
     regularization: Regularization = 5.0,
     refit_every: RefitEvery = "doubling",
     newton_steps: NewtonSteps = "auto",
+    discount: Discount = None,
 ) -> MaximumLikelihood:
-    return MaximumLikelihood(ChoiceLikelihood(), exploration, regularization, 1.0, refit_every, newton_steps)
+    return MaximumLikelihood(
+        ChoiceLikelihood(),
+        exploration,
+        regularization,
+        1.0,
+        refit_every,
+        newton_steps,
+        None,
+        _unless_one(discount),
+    )

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxbandits.core.protocols import Policy
 from jaxbandits.policies import (
+    coldb,
     colstim,
     conduel,
     conlinucb,
@@ -18,6 +19,8 @@ from jaxbandits.policies import (
     maxmin_lcb,
     neural,
     ofu_mnl,
+    rcdb,
+    sharing,
     theory,
     ts_mnl,
     unified,
@@ -31,7 +34,7 @@ from jaxbandits.unified.model import MODELS
 Builder = Callable[..., Policy[Any]]
 
 DUEL_POLICIES: dict[str, Builder] = {
-    "conduel": conduel.conduel,
+    "conduel": sharing.sharing_conduel,
     "conduel-random": conduel.conduel_random,
     "conduel-maxinp": conduel.conduel_maxinp,
     "maxinp": maxinp.maxinp,
@@ -49,6 +52,8 @@ DUEL_POLICIES: dict[str, Builder] = {
     "maxmin-lcb": maxmin_lcb.maxmin_lcb,
     "fgts-cdb": fgts.fgts_cdb,
     "vacdb": vacdb.vacdb,
+    "rcdb": rcdb.rcdb,
+    "coldb": coldb.coldb,
     "linucb": linucb.linucb,
     "lints": linucb.lints,
     "logucb": linucb.logucb,

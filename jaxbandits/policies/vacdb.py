@@ -18,25 +18,10 @@ from jaxbandits.policies.conduel import Candidates
 from jaxbandits.policies.estimation import FitState, MaximumLikelihood, duel_fit
 from jaxbandits.policies.learner import Learner
 from jaxbandits.policies.settings import Exploration, NewtonSteps, RefitEvery, Regularization
-from jaxbandits.preferences.likelihoods import Duel, DuelLikelihood, Terms
+from jaxbandits.preferences.likelihoods import Duel, DuelLikelihood, Weighted
 from jaxbandits.preferences.pairs import Points
 
 _DUELS = DuelLikelihood()
-
-
-@pytree
-class _WeightedDuels:
-    """An observation is a duel and the root of its weight."""
-
-    def encode(self, shown: Array, mask: Array, feedback: Feedback) -> tuple[Duel, Array]:
-        return _DUELS.encode(shown, mask, feedback), jnp.ones(())
-
-    def design(self, observation: tuple[Duel, Array]) -> Array:
-        return observation[1] * observation[0].difference[None]
-
-    def terms(self, theta: Array, observation: tuple[Duel, Array]) -> Terms:
-        (loss, residuals, curvature), root = _DUELS.terms(theta, observation[0]), observation[1]
-        return Terms(root * root * loss, root * residuals, root * curvature)
 
 
 @pytree
@@ -67,7 +52,7 @@ class LayeredFit:
     def _fit(self, resolution: Array) -> MaximumLikelihood:
         ridge = self.regularization * resolution**2
         return MaximumLikelihood(
-            _WeightedDuels(), None, ridge, self.regularization, self.refit_every, self.newton_steps
+            Weighted(_DUELS), None, ridge, self.regularization, self.refit_every, self.newton_steps
         )
 
     def init(self, setup: Setup, capacity: int) -> FitState:

@@ -85,6 +85,8 @@ class ValuedFit(AroundFit):
     head_start: Scalar
     sensitivity: Sensitivity = static()
 
+    takes_discount = True
+
     def init(self, setup: Setup, capacity: int) -> ValuedState:
         state, ties = self.prior.init(self.fit, setup, capacity), jnp.zeros((setup.dimension,) * 2)
         arms = _arm_covariance(setup) if is_wide(setup.dimension) else None
@@ -111,9 +113,8 @@ class ValuedFit(AroundFit):
         ties = state.ties
         if action.note is not None:  # later rounds count for more, as their θ̂ is better
             ties += (sum(jnp.outer(row, row) for row in action.note) - ties) * 2 / (context.round + 1)
-        return dataclasses.replace(
-            state, fit=self.fit.update(state.fit, context, action, feedback), ties=ties
-        )
+        fit = with_ridge_of(state, self.fit).update(state.fit, context, action, feedback)
+        return dataclasses.replace(state, fit=fit, ties=ties)
 
     def refit(self, state: ValuedState, history: Any, count: Array, setup: Setup) -> PriorState:
         if state.arm_covariance is not None:  # an agent learns C from the pools that it is given

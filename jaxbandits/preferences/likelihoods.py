@@ -1,12 +1,12 @@
 """The loss of one observation. An observation of all zeros says nothing, so it can pad a history."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits.core.pytree import pytree, static
+from jaxbandits.core.pytree import PyTree, pytree, static
 from jaxbandits.core.records import Feedback
 from jaxbandits.numerics.newton import Expansion
 from jaxbandits.preferences.assortments import choice_chances
@@ -20,13 +20,13 @@ class Terms(NamedTuple):
 
 
 class Likelihood(Protocol):
-    def encode(self, shown: Array, mask: Array, feedback: Feedback) -> Any:
+    def encode(self, shown: Array, mask: Array, feedback: Feedback) -> PyTree:
         """The observation that the user answered so to shown[q, d]."""
 
-    def design(self, observation: Any) -> Array:
+    def design(self, observation: PyTree) -> Array:
         """The rows [r, d] that the observation adds to the Gram matrix M."""
 
-    def terms(self, theta: Array, observation: Any) -> Terms:
+    def terms(self, theta: Array, observation: PyTree) -> Terms:
         """The observation's loss at θ, and the factors of its derivatives."""
 
 
@@ -86,7 +86,24 @@ class ChoiceLikelihood:
         return Terms(loss, jnp.where(chosen, -rest, chances.shown), roots[:, None] * centered)
 
 
-def expand(likelihood: Likelihood, theta: Array, observations: Any) -> Expansion:
+@pytree
+class Weighted:
+    """Another likelihood with weights. An observation is one of its own and the root of a weight."""
+
+    likelihood: Likelihood
+
+    def encode(self, shown: Array, mask: Array, feedback: Feedback) -> tuple[PyTree, Array]:
+        return self.likelihood.encode(shown, mask, feedback), jnp.ones(())
+
+    def design(self, observation: tuple[PyTree, Array]) -> Array:
+        return observation[1] * self.likelihood.design(observation[0])
+
+    def terms(self, theta: Array, observation: tuple[PyTree, Array]) -> Terms:
+        (loss, residuals, curvature), root = self.likelihood.terms(theta, observation[0]), observation[1]
+        return Terms(root * root * loss, root * residuals, root * curvature)
+
+
+def expand(likelihood: Likelihood, theta: Array, observations: PyTree) -> Expansion:
     """The summed loss of observations that are stacked along their first axis."""
     terms = jax.vmap(likelihood.terms, in_axes=(None, 0))(theta, observations)
     rows = terms.curvature.reshape(-1, len(theta))

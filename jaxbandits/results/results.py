@@ -195,7 +195,7 @@ def _notes(comparison: Comparison, manifest: Manifest) -> list[str]:
     if any(job["users"] == 1 for job in manifest["jobs"]):
         if manifest["seeds"] == 1:
             notes.append("With one run, standard errors need a second seed.")
-        elif not is_population:
+        elif not (is_population or any(job["settings"].get("clusters") for job in manifest["jobs"])):
             notes.append("With one user, standard errors are over that user's seeds.")
     return notes + comparison.notes()
 

@@ -10,6 +10,7 @@ from jaxbandits.core.settings import Setting, choice, settings_of, whole
 from jaxbandits.data.revenues import revenue_rule
 from jaxbandits.data.synthetic import synthetic_problem
 from jaxbandits.environments.choices import choosing_users
+from jaxbandits.environments.crowd import crowd_clusters
 from jaxbandits.environments.duels import dueling_users
 from jaxbandits.environments.pools import is_fixed, pools_of_arms
 from jaxbandits.environments.population import reward_noise, visitors
@@ -80,7 +81,7 @@ def has_noise(*, loss: LossName = "squared") -> bool:
 SCHEDULE_SETTINGS = settings_of(schedule_named, *SCHEDULES.values())
 WORLD_SETTINGS = SCHEDULE_SETTINGS | settings_of(
     *(RunSettings, users_left_out, synthetic_problem, revenue_rule, has_noise, reward_noise),
-    *(components_kept, pools_of_arms, is_fixed, linear_tastes),
+    *(components_kept, pools_of_arms, is_fixed, linear_tastes, crowd_clusters),
     *(family.environment for family in FAMILIES.values()),
 )
 """Policies are compared only where these agree."""
@@ -89,5 +90,6 @@ WORLD_SETTINGS = SCHEDULE_SETTINGS | settings_of(
 SETTINGS = settings_of(*POLICIES.values()) | PART_SETTINGS | WORLD_SETTINGS
 """For `list` and for spelling. A value is checked by the setting's owner."""
 
-LATER_SETTINGS = ("delay", "corruption", "question_cost", "may_decline")
-"""Runs were stored before these existed. A job lists one only if it is given, so that their keys stand."""
+LATER_SETTINGS: dict[str, object] = dict.fromkeys(["delay", "corruption", "question_cost", "clusters"], 0)
+LATER_SETTINGS |= {"discount": None, "may_decline": True, "sharing": "hierarchical"}
+"""Runs were stored before these existed. A job leaves out these defaults, so that those runs' keys stand."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxbandits.core.errors import InputError, unknown
 from jaxbandits.core.protocols import Environment, Policy
-from jaxbandits.core.pytree import in_precision, on_host
+from jaxbandits.core.pytree import floats, in_precision, on_host
 from jaxbandits.core.records import Catalogue, Setup
-from jaxbandits.core.settings import Point
+from jaxbandits.core.settings import Point, settings_of
 from jaxbandits.data.folders import read_problem_folder
 from jaxbandits.data.hetrec import ARCHIVES, hetrec_problem, tagged_problem
 from jaxbandits.data.problem import Problem, check_table_size, fingerprint, fingerprint_of
@@ -22,6 +22,7 @@ from jaxbandits.engine.environment_checks import check_environment_shapes
 from jaxbandits.engine.memory import memory_budget, problem_bytes, require_room, run_bytes, timetable_bytes
 from jaxbandits.environments.catalogue import build_catalogue, principal_axes
 from jaxbandits.environments.choices import choosing_users
+from jaxbandits.environments.crowd import CrowdTastes, VisitedPools, crowd_clusters
 from jaxbandits.environments.pools import Pools, is_fixed, pools_from_user, pools_of_arms, pools_of_groups
 from jaxbandits.environments.population import reward_noise
 from jaxbandits.environments.rules import rules_of
@@ -37,7 +38,7 @@ from jaxbandits.studies.families import (
 )
 from jaxbandits.studies.study import Study
 
-POPULATION = 30
+POPULATION, CROWD = 30, 50
 
 
 class World(NamedTuple):
@@ -107,6 +108,13 @@ def parts_of(problem: Problem, catalogue: Catalogue, point: Point, notes: list[s
     return catalogue, tastes, pools, point.call(is_fixed)
 
 
+def _crowd_parts(catalogue: Catalogue, point: Point, visitors: int, clusters: int) -> Parts:
+    arms, dimension = catalogue.arms.shape
+    scale = floats(point.get("preference_scale", 1.0))
+    tastes = CrowdTastes(scale, jax.device_put(np.int32(clusters)), visitors, dimension)
+    return catalogue, tastes, VisitedPools(point.call(pools_of_arms, arms, None)[0].size, visitors), False
+
+
 def _problem_source(study: Study, name: str, first_user: int) -> Callable[..., Problem]:
     data: Any = study.data
     if isinstance(data, Mapping):
@@ -153,12 +161,13 @@ def _require_room(
     )
 
 
-def _with_rules(environment: Environment, point: Point) -> Environment:
-    """A user's environment under the rules that the study gives, and otherwise under its own."""
-    setup, rules = environment.setup, point.call(rules_of)
-    if not (given := {key: value for key, value in vars(rules).items() if key in point.values}):
+def _with_rules(environment: Environment, point: Point, parameters: Collection[str]) -> Environment:
+    """A user's environment under the rules that the study gives, unless they name its `parameters`."""
+    values = {key: point.get(key, 0) for key in settings_of(rules_of) if key not in parameters}
+    if not (given := {key: value for key, value in values.items() if key in point.values}):
         return environment
-    rules = dataclasses.replace(setup.rules, **given)
+    setup, rules = environment.setup, rules_of(**given)
+    rules = dataclasses.replace(setup.rules, **{key: getattr(rules, key) for key in given})
     if isinstance(environment, Users):
         return dataclasses.replace(environment, rules=rules)
     if isinstance(setup, Setup) and dataclasses.is_dataclass(environment) and "setup" in vars(environment):
@@ -197,7 +206,7 @@ class Worlds:
             raise InputError("A study takes an environment, or data and a problem, but not both.")
         environment = point.call(builder)
         check_environment_shapes(environment)
-        environment = in_precision(_with_rules(environment, point))
+        environment = in_precision(_with_rules(environment, point, settings_of(builder)))
         sampled = isinstance(environment.setup, Setup) and not environment.setup.has_ids
 
         def inputs(node: Any) -> Any:
@@ -226,7 +235,14 @@ class Worlds:
         problem = self._once(source, **sizes)
         data_hash = self._once(self._counted, problem)
         catalogue = self._once(catalogue_of, problem, point.call(components_kept))
-        arguments: list[Any] = [parts_of(problem, catalogue, point, self.notes)]
+        arguments: list[Any]
+        if clusters := point.call(crowd_clusters):
+            if study.data is not None or name != "synthetic":
+                raise InputError(f"clusters is {clusters}, but a crowd is generated, and takes no data.")
+            arguments = [_crowd_parts(catalogue, point, visitors := study.users or CROWD, clusters)]
+            data_hash = fingerprint(np.bytes_(data_hash), visitors)
+        else:
+            arguments = [parts_of(problem, catalogue, point, self.notes)]
         if self.family.has_revenues:
             arguments.append(item_revenues(point.call(revenue_rule), problem, self.notes))
             data_hash = fingerprint(np.bytes_(data_hash), arguments[-1])
@@ -243,6 +259,7 @@ class Worlds:
             self._known.append(({key: point.values.get(key) for key in used}, used, world))
             self.keys |= used.keys()
         point.used |= used
-        for key in LATER_SETTINGS - point.values.keys():
-            point.used.pop(key, None)
+        for key, default in LATER_SETTINGS.items():
+            if key not in point.values and point.used.get(key) == default:
+                point.used.pop(key, None)
         return world

@@ -128,7 +128,7 @@ def test_an_update_that_changes_the_truths_shape_is_named():
         def update(self, truth, context, action, feedback):
             return truth._replace(memory=action.index)
 
-    with pytest.raises(InputError, match="`update` changed the truth"):
+    with pytest.raises(InputError, match="`update` changed"):
         jaxbandits.check_environment(Growing(**vars(users_of())))
 
 

@@ -53,6 +53,11 @@ DUEL_CASES = [
     ("conduel-maxinp", LITERAL, conduel("random-farthest", "random-farthest")),
     ("conduel-maxinp", {**LITERAL, "key_term_pair": "farthest"}, conduel("random-farthest", "farthest")),
     ("maxinp", LITERAL, conduel("farthest", None)),
+    (
+        "coldb",
+        {"newton_steps": 6},
+        conduel("random-farthest", None, scheduled=True),
+    ),  # alone; see test_crowd.py
     ("random-opt", LITERAL, conduel("random", None)),
     ("rconucb-posneg", {}, rconucb(False)),
     (
@@ -87,6 +92,8 @@ DUEL_BASELINES = [
     ("oracle", {}, plain.Oracle),
     ("greedy", {}, plain.Greedy),
     ("maxpair-ucb", {}, plain.MaxPair),
+    ("maxpair-ucb", {"discount": 0.95, "key_term_selector": "random"}, plain.Forgetful),
+    ("rcdb", {"assumed_corruption": 20}, plain.Robust),
     ("double-ts", {}, plain.DoubleThompson),
     ("double-ts", {"self_duels": False}, plain.DistinctThompson),
     ("colstim", {"horizon": 2}, plain.Colstim),
@@ -187,7 +194,7 @@ def played_by(learner, problem, user, answer):
 
 
 @pytest.mark.parametrize(("name", "settings", "plain_class"), DUEL_BASELINES, ids=named(DUEL_BASELINES))
-@pytest.mark.slow("voi-clustered", "linucb", "double-ts")
+@pytest.mark.slow("voi-clustered", "linucb", "double-ts", "rcdb", "maxpair-ucb-random")
 def test_a_baseline_plays_the_same_arms_as_numpy(name, settings, plain_class):
     problem = PROBLEMS[settings.get("problem")]
     users, policy = users_of(problem), policy_named(name, **{"newton_steps": 6} | settings)
