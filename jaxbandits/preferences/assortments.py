@@ -61,8 +61,9 @@ def _prune(utilities: Array, revenues: Array, index: Array) -> tuple[Array, Arra
     utilities, revenues, used = take_clipped(utilities, index), take_clipped(revenues, index), index >= 0
     if len(index) > _MOST_PRUNED:
         return index, _revenue(utilities, revenues, used)
-    earned = jax.vmap(lambda least: _revenue(utilities, revenues, used & (revenues >= least)))(revenues).max()
-    return jnp.where(revenues >= earned, index, -1), earned
+    earnings = jax.vmap(lambda least: _revenue(utilities, revenues, used & (revenues >= least)))(revenues)
+    least = jnp.where(used & (earnings == earnings.max()), revenues, jnp.inf).min()
+    return jnp.where(revenues >= least, index, -1), earnings.max()
 
 
 def _holds_largest(index: Array, terms: Array) -> Array:

@@ -73,3 +73,10 @@ def test_a_traced_nan_is_not_taken_for_an_empty_set():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(InputError, match=message):
         best_assortment(*arguments)
+
+
+def test_a_revenue_that_rounds_above_the_prices_drops_no_item():
+    """With huge utilities the chances add up to 1, or by rounding to a little more."""
+    utilities = 60 + np.random.default_rng(0).normal(size=(500, 7))
+    best = jax.vmap(lambda z: best_assortment(z, np.full(7, 0.7), 4))(utilities)
+    np.testing.assert_allclose(best.revenue, 0.7, rtol=1e-6)
