@@ -91,7 +91,7 @@ def named_leaves(name: str, tree: PyTree) -> dict[str, jax.Array]:
 
 
 def as_arrays(tree: T) -> T:
-    """Without weak types: a Python number's would change at its first update, and compile a loop again."""
+    """Every leaf as an array of a fixed type. A Python number's weak type would change in a loop."""
     return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf, jax.numpy.result_type(leaf)), tree)
 
 
@@ -106,5 +106,5 @@ def in_precision(tree: PyTree) -> PyTree:
 
 
 def floats(values: ArrayLike) -> jax.Array:
-    """In the precision that is in force. `jnp.asarray` would compile a conversion for each shape."""
+    """The values as an array in JAX's precision. `jnp.asarray` would compile a conversion for each shape."""
     return jax.device_put(np.asarray(values, jax.dtypes.canonicalize_dtype(float)))

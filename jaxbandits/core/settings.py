@@ -146,7 +146,7 @@ def parse_settings(
 
 
 def share_of(key: str, value: Value) -> tuple[int, int]:
-    """(I, N), also from the text I/N."""
+    """The I-th of N shares as (I, N), from such a pair or from the text I/N."""
     parts = value.split("/") if isinstance(value, str) else value
     with contextlib.suppress(InputError, TypeError, ValueError):
         index, count = (whole(1, limits.RUNS)(key, part) for part in parts)
@@ -194,7 +194,7 @@ class Point:
         self.used: dict[str, Value] = {}
 
     def get(self, key: str, default: Value) -> Value:
-        """Each reader keeps its own default."""
+        """The setting's value, or else the caller's default, which is recorded as used."""
         self.used[key] = self.values.get(key, default)
         return self.used[key]
 

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 
 class Stream(enum.IntEnum):
-    """The numbers are part of every result: changing one changes all draws."""
+    """What a key is for. The numbers are part of every result: changing one changes all draws."""
 
     TRUTH = 0  # (seed)
     OFFER = 1  # (seed, round)

@@ -9,7 +9,7 @@ from jaxbandits.core.errors import InputError
 
 
 def is_traced(array: Any) -> bool:
-    """Inside `jit` or `vmap`, shapes can be checked but values cannot."""
+    """Whether the array is under `jit` or `vmap`, where its shape can be checked but its values cannot."""
     return isinstance(array, jax.core.Tracer)
 
 

@@ -33,7 +33,7 @@ def _spanner(coordinates: np.ndarray) -> np.ndarray:
 
 
 def _first_largest(values: np.ndarray) -> int:
-    """Rounding, which differs between processors, must not decide a tie."""
+    """The first position that ties for the largest value, so that rounding does not decide."""
     return int((values >= values.max() * (1 - 1e-10)).argmax())
 
 

@@ -42,7 +42,10 @@ class TwoLevelBelief:
 
 @pytree
 class TwoLevelRidge:
-    """A key-term duel is stored as (winner − loser, 1), or else as (winner, 1) and (loser, 0)."""
+    """Ridge fits to clicks and to key-terms, the second of which is the prior of the first.
+
+    A key-term duel is stored as (winner − loser, 1), or else as (winner, 1) and (loser, 0).
+    """
 
     exploration: Scalar  # α
     key_term_exploration: Scalar  # α̃

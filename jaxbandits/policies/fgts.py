@@ -25,7 +25,7 @@ _DUELS = DuelLikelihood()
 
 @pytree
 class Chain:
-    """The logistic loss has the gradient hessian·θ + offset."""
+    """A Langevin chain. Near it, the logistic loss has the gradient hessian·θ + offset."""
 
     theta: Array  # [d]
     hessian: Array  # [d, d]
@@ -48,7 +48,7 @@ class Row(NamedTuple):
 
 @pytree
 class Potential:
-    """Each chain's potential has the gradient curvature·θ + offset."""
+    """What both chains sample from. Each one's potential has the gradient curvature·θ + offset."""
 
     positions: Array  # [2, d]
     curvature: Array  # [2, d, d]

@@ -39,7 +39,7 @@ _Training = tuple[Weights, optax.OptState]
 
 
 class Pass(NamedTuple):
-    """For n arms. An arm's gradient in a layer is the outer product of its input and its slope."""
+    """The network's values at n arms. A layer's gradient is the outer product of its input and slope."""
 
     utilities: Array  # [n]
     inputs: Sequence[Array]  # [n, rows] for each layer

@@ -60,7 +60,7 @@ def schedule_named(
 
 
 def questions_of(point: Point, horizon: int) -> np.ndarray:
-    """By the schedule that the settings name."""
+    """The questions [horizon] in each round, by the schedule that the settings name."""
     questions = point.call(point.call(schedule_named), horizon)
     if (total := questions.sum()) > limits.QUESTIONS:
         raise InputError(f"The schedule asks {total:,} questions a run; the limit is {limits.QUESTIONS:,}.")

@@ -21,7 +21,7 @@ class Points(NamedTuple):
 
     @classmethod
     def of(cls, vectors: Array, whitener: Array) -> "Points":
-        """From vectors[n, d]. A shift changes no distance, and keeps a common offset from costing digits."""
+        """Whitens vectors[n, d], less the first, so that an offset that they share costs no digits."""
         points = product(whitener, columns(vectors - vectors[0]))
         return cls(points, inner(points, points) if len(points) > MOST_WRITTEN_OUT else None)
 
@@ -30,7 +30,7 @@ class Points(NamedTuple):
         return jnp.arange(self.coordinates.shape[1], dtype=jnp.int32)
 
     def distances(self, anchor: Array) -> Array:
-        """From the point at `anchor` to all [n]."""
+        """The distances [n] from the point at `anchor`."""
         point = self.coordinates.at[:, anchor].get(mode="clip", wrap_negative_indices=False)
         if self.squared_lengths is None:
             differences = self.coordinates - point[:, None]
