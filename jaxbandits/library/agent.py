@@ -80,9 +80,14 @@ class Agent:
             "max_open_tickets": (most := whole(1, limits.HORIZON)("max_open_tickets", max_open_tickets)),
         }
         self._tickets, self._standardizes = Tickets(most), self._options["scaling"] == "standard"
-        self._pool = np.zeros((1, dimension)), np.zeros(1)  # the latest features and revenues
         played = in_precision(played if self._is_named else self_contained(played))
-        setup = make_setup(self._pool[0], kind="pair", set_size=2, pool_size=FIRST_SLOTS, key_terms=key_terms)
+        setup = make_setup(
+            zeros := np.zeros((1, dimension)),
+            kind="pair",
+            set_size=2,
+            pool_size=FIRST_SLOTS,
+            key_terms=key_terms,
+        )
         setup = dataclasses.replace(setup, has_ids=False, has_ties=True)
         find = partial(kind_of, played, setup)
         self._kind = remembered(("kind", dimension, shapes_of(played)), find) if self._is_named else find()
@@ -90,6 +95,7 @@ class Agent:
             setup = Setup(setup.catalogue, "assortment", size, max(FIRST_SLOTS, size), False, False)
         self._key_terms = np.zeros((0, dimension)) if key_terms is None else np.array(key_terms)
         self._scaling = FeatureScaling.identity(dimension, self._standardizes and self._kind != "pair")
+        self._set_pool(zeros, np.zeros(1))
         if isinstance(played, NamedPolicy) and len(self._scaling.scales) > dimension:
             factors = played.numbers.get("feature_regularization")  # the added constant needs one too
             added = {} if factors is None else {"feature_regularization": floats(np.append(factors, 1))}
@@ -115,7 +121,7 @@ class Agent:
     @property
     def estimate(self) -> np.ndarray:
         """θ̂, or what the policy's `inspect` calls its estimate, in the units of the caller's features."""
-        if (theta := self._stepped.estimate(self._scaled(self._pool))) is None:
+        if (theta := self._stepped.estimate(self._scaled_pool)) is None:
             raise InputError("The policy has no estimate: its `inspect` must give one.")
         return self._scaling.in_given_units(np.array(theta)) if self._standardizes else np.array(theta)
 
@@ -147,8 +153,8 @@ class Agent:
     def _rescale(self, scaling: ColumnScaling) -> None:
         """Start the policy afresh in new units, and give it all the answers again."""
         stepped, (self._scaling.centers, self._scaling.scales) = self._stepped, scaling
-        if not stepped.counters.choices:  # until there is a pool, a typical row stands in for one
-            self._pool = scaling.centers[None, : len(self._scaling.origin)], self._pool[1]
+        typical = scaling.centers[None, : len(self._scaling.origin)]  # stands in until there is a pool
+        self._set_pool(self._pool[0] if stepped.counters.choices else typical, self._pool[1])
         counters = dataclasses.replace(stepped.counters, rounds=0, steps=0)
         stepped.restart(self._in_scaled_units(stepped.setup), counters)
         for features, revenues, *slots, answer in np.frombuffer(bytes(self._answers), self._answer_type):
@@ -159,7 +165,10 @@ class Agent:
             self._tickets.open[number] = Ticket(pool, self._as_if_shown(pool, *slots))
 
     def _scaled(self, pool: Pool) -> Pool:
-        return self._scaling.scaled(pool[0]), pool[1]
+        return self._scaled_pool if pool is self._pool else (self._scaling.scaled(pool[0]), pool[1])
+
+    def _set_pool(self, features: np.ndarray, revenues: np.ndarray) -> None:
+        self._pool, self._scaled_pool = (features, revenues), (self._scaling.scaled(features), revenues)
 
     def _as_if_shown(self, pool: Pool, index: np.ndarray, mask: np.ndarray, is_question: bool) -> Action:
         """The policy's action on this pool, for the sake of its note, but with the given slots."""
@@ -214,13 +223,14 @@ class Agent:
             same_length(
                 features=pool, revenues=(prices := numbers("revenues", revenues, "pool").astype(float))
             )
-        action = self._stepped.act((self._observe(pool), prices), is_question=False)
-        shown, self._pool = self._show(Ticket((pool, prices), action), len(pool)), (pool, prices)
+        given, scaled = (pool, prices), (self._observe(pool), prices)
+        shown = self._show(Ticket(given, self._stepped.act(scaled, is_question=False)), len(pool))
+        self._pool, self._scaled_pool = given, scaled
         self._stepped.counters.choices += 1
         return shown
 
     def ask(self) -> np.ndarray:
-        """The positions in `key_terms` to show. `ticket` then names this question."""
+        """The positions in `key_terms` to show. `ticket` then names this question. Empty if it declines."""
         if not asks(self._stepped.policy, self._stepped.setup):
             cause = "Its policy asks none." if len(self._key_terms) else "Give it key_terms."
             raise InputError(f"This agent has no question. {cause}")
@@ -228,8 +238,11 @@ class Agent:
             provisional = dataclasses.replace(self._scaling, sums=np.zeros_like(self._scaling.sums))
             provisional.observe(self._key_terms.astype(float))  # until a pool comes, they give the scale
             self._rescale(provisional.standard())
-        action = self._stepped.act(self._scaled(self._pool), is_question=True)
+        action = self._stepped.act(self._scaled_pool, is_question=True)
         self._stepped.counters.questions += 1
+        if action.condition is not None and not action.condition:
+            self._tickets.latest += 1  # never open, so that a `tell` meant for it answers nothing else
+            return np.zeros(0, action.index.dtype)
         return self._show(Ticket(self._pool, action), len(self._key_terms))
 
     def tell(self, chosen: int | str | None, ticket: int | None = None) -> None:
@@ -291,13 +304,15 @@ class Agent:
             agent = cls(file.policy(given), key_terms=terms if len(terms) else None, **header["options"])
             stepped = agent._stepped
             agent._scaling = FeatureScaling(**file.tree("scaling", vars(agent._scaling)))
-            agent._pool, agent._answers = file.tree("pool", agent._pool), bytearray(file.arrays["answers"])
+            agent._set_pool(*file.tree("pool", agent._pool))
+            agent._answers = bytearray(file.arrays["answers"])
             setup = agent._with_spread(agent._in_scaled_units(stepped.setup), file.arrays["spread"])
             stepped.restart(setup, Counters(**header["counters"]))
             stepped.state = jax.device_put(file.state(stepped.state))
             agent._tickets = Tickets(agent._tickets.limit, **header["tickets"])
-            pool = agent._scaled(agent._pool)
-            actions = {kind: stepped.act(pool, kind) for kind in set(header["is_question"].values())}
+            actions = {
+                kind: stepped.act(agent._scaled_pool, kind) for kind in set(header["is_question"].values())
+            }
             for number, is_question in header["is_question"].items():
                 like = Ticket(agent._pool, actions[is_question])
                 agent._tickets.open[int(number)] = file.tree(f"ticket{number}", like)

@@ -121,12 +121,13 @@ class Counters:
 class SteppedPolicy:
     """A policy and its state. Pools are in the policy's units."""
 
+    _pool: Pool | None = None  # the latest
+    _padded: tuple[np.ndarray, np.ndarray, np.ndarray]  # its features, revenues and mask
+
     def __init__(self, policy: Policy, setup: Setup, seed: int, horizon: int | None) -> None:
         self.policy, self._seed, self._horizon = policy, seed, horizon
-        self._programs, self._no_pool = (
-            dict[Hashable, Program](),
-            (np.zeros((1, setup.dimension)), np.zeros(1)),
-        )
+        self._programs: dict[Hashable, Program] = {}
+        self._no_pool = np.zeros((1, setup.dimension)), np.zeros(1)
         self.restart(setup, Counters(FIRST_CAPACITY, setup.pool_size))
         find = partial(_reads_mask, turn := self._turn(self._no_pool), self.state)
         self._pads = (
@@ -144,17 +145,15 @@ class SteppedPolicy:
         self.setup, self._leaves = setup, jax.tree.leaves((self.policy, setup))
 
     def _turn(self, pool: Pool, is_replay: bool = False) -> AgentTurn:
-        counters, dtype, places = (
-            self.counters,
-            self.setup.catalogue.arms.dtype,
-            np.arange(self.setup.pool_size),
-        )
+        counters, slots = self.counters, self.setup.pool_size
         choices = _REPLAY_DRAWS + counters.rounds if is_replay else counters.choices
         clock = [self._seed, choices, counters.questions, counters.rounds + 1, counters.steps]
         clock += [self._horizon + counters.learned] if self._horizon else []
-        features, revenues = (values.astype(dtype).take(places, 0, mode="clip") for values in pool)
-        mask = places < len(pool[0])
-        return AgentTurn(self.policy, self.setup, features, revenues, mask, np.array(clock, np.int32))
+        if pool is not self._pool or slots != len(self._padded[0]):  # a prompt answer reuses its choice's
+            places, dtype = np.arange(slots), self.setup.catalogue.arms.dtype
+            features, revenues = (values.astype(dtype).take(places, 0, mode="clip") for values in pool)
+            self._pool, self._padded = pool, (features, revenues, places < len(pool[0]))
+        return AgentTurn(self.policy, self.setup, *self._padded, np.array(clock, np.int32))
 
     def _call(
         self, name: Hashable, function: Callable[..., PyTree], turn: AgentTurn, *rest: PyTree

@@ -70,5 +70,5 @@ class Tickets:
         if type(number) is not int or not 1 <= number <= self.latest:
             raise InputError(f"The ticket {ticket!r} is unknown: it is no number that `agent.ticket` gave.")
         if number not in self.open:
-            raise InputError(f"The ticket {number} is not open: it was answered or given up.")
+            raise InputError(f"The ticket {number} is not open: it was answered, declined or given up.")
         return number

@@ -303,3 +303,23 @@ def test_policies_with_notes_or_questions_learn_from_a_log_and_go_on_in_new_unit
             one.tell(0, ticket)
     np.testing.assert_equal(contents(agent, tmp_path / "a"), contents(twin, tmp_path / "b"))
     assert agent.rounds == 6 and all(np.isfinite(x).all() for x in jax.tree.leaves(agent._stepped.state))
+
+
+@jaxbandits.pytree
+class AsksAfterAWin(Counter):
+    def ask(self, key, wins, context):
+        return Action.showing([2, 3], "pair", is_question=True).only_if(wins > 0)
+
+
+def test_a_declined_question_is_not_shown_and_takes_no_answer(tmp_path):
+    agent = Agent(AsksAfterAWin(), dimension=DIMENSION, key_terms=PROBLEM.key_terms)
+    agent.choose(PROBLEM.arms[:5])
+    assert agent.ask().tolist() == []
+    with pytest.raises(InputError, match="nothing to answer"):
+        agent.tell(0)
+    agent.tell(0, 1)
+    assert agent.ask().tolist() == [2, 3]
+    agent.save(tmp_path / "agent")
+    agent = Agent.load(tmp_path / "agent", AsksAfterAWin())
+    agent.tell(0)
+    assert agent.diagnostics == {"unanswered": 0, "open_tickets": 0} and agent.choose(PROBLEM.arms)[0] == 2
