@@ -8,18 +8,20 @@ import functools
 import importlib.metadata
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from jax.experimental import topologies
 
 from benchmarks.hlo import Program
 from benchmarks.measuring import Row, Rows, isolated
 from jaxbandits.cli.runtime import shorten_tracing
+from jaxbandits.core.pytree import Device
 from jaxbandits.engine.rollout import play_chunk
 from jaxbandits.execution.batches import Batch
 from jaxbandits.execution.simulation import Simulation
@@ -27,6 +29,7 @@ from jaxbandits.policies.registry import ASSORTMENT_POLICIES, DUEL_POLICIES
 from jaxbandits.studies.planning import plan_named
 
 MEMORY = 85_000_000_000 * 3 // 4  # what JAX takes of the card
+WITHOUT_LOOPS = "--xla_gpu_enable_command_buffer=-WHILE"  # for XLA_FLAGS: no graph holds a loop
 STUDIES = {
     **dict.fromkeys(DUEL_POLICIES, "duel-synthetic"),
     **dict.fromkeys(ASSORTMENT_POLICIES, "assortment-synthetic"),
@@ -34,7 +37,10 @@ STUDIES = {
 
 
 def compiler_variables() -> dict[str, str]:
-    """The environment of a process that can compile for CUDA. What is missing is installed."""
+    """The environment of a process that can compile for CUDA. If JAX has no CUDA plug-in, pip gets one."""
+    variables = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1", "XLA_FLAGS": ""}
+    if any("cuda" in plugin.name for plugin in importlib.metadata.entry_points(group="jax_plugins")):
+        return variables
     version = importlib.metadata.version("jaxlib")
     folder = Path(sys.prefix) / f"cuda-compiler-{version}"
     if not folder.exists():
@@ -50,23 +56,38 @@ def compiler_variables() -> dict[str, str]:
     joined = {
         name: os.pathsep.join(filter(None, [os.environ.get(name), str(path)])) for name, path in paths.items()
     }
-    return joined | {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1", "XLA_FLAGS": ""}
+    return joined | variables
 
 
 @functools.cache
-def h100s() -> list[Any]:
-    description = Path(__file__).with_name("h100.txtpb").read_text()
+def h100s(driver: str = "13.0.0") -> list[Device]:
+    description = Path(__file__).with_name("h100.txtpb").read_text().replace('"13.0.0"', f'"{driver}"')
     return topologies.get_topology_desc("h100", "cuda", target_config=description, topology="1x1x4").devices
 
 
+def _host_work(program: Program, batch: Batch) -> Row:
+    """For 256 rounds of the program that was compiled last, from what XLA dumped of it."""
+    (folder,) = re.findall(r"--xla_dump_to=(\S+)", os.environ["XLA_FLAGS"])
+    names = max(Path(folder).glob("*.thunk_metadata.txt"), key=os.path.getmtime)
+    # The longer name is of the commands after they were gathered into graphs, if any were.
+    thunks = max(Path(folder).glob(names.name.replace("metadata", "sequence*")), key=lambda x: len(x.name))
+    chunks, length, _ = batch.timetable.chunks().shape
+    counts = {"round": batch.horizon, "question": batch.timetable.observations - batch.horizon}
+    passes = {scope: count / (chunks * length) for scope, count in counts.items()}
+    launches, waits = program.host_work(thunks.read_text(), names.read_text(), passes)
+    calls = 256 * chunks / batch.horizon
+    return {"launches_in_256": calls * launches, "waits_in_256": calls * waits}
+
+
 def compiled_round(study: str, policy: str, device: int = 0, out: str | None = None, **changes: Any) -> Row:
-    """Of the first block, as `run` would compile it. Call it in a process that has `compiler_variables`."""
+    """Of the first block, as `run` would compile it. Call it through `rounds`."""
     batch = Batch(plan_named(study, policies=[policy], **changes).jobs, h100s()[device], MEMORY // 2)
     simulation = Simulation(batch, batch.shape)
     advance = simulation.compile(h100s()[device])[play_chunk, ("page", batch.timetable.page)]
     if out:
         (Path(out) / f"{policy}.hlo").write_text(advance.executable.as_text() or "")
-    round, stretch = Program(advance.executable.as_text() or "").round()
+    program = Program(advance.executable.as_text() or "")
+    round, stretch = program.round()
     return {
         "policy": policy,
         "horizon": batch.horizon,
@@ -74,6 +95,7 @@ def compiled_round(study: str, policy: str, device: int = 0, out: str | None = N
         "runs": math.prod(batch.shape),
         "kernels": round["kernels"],
         "waits": round["waits"],
+        **_host_work(program, batch),
         "written_mb": round["bytes"] / 1e6,
         "between_stretches_mb": stretch["bytes"] / 1e6,
         "planned_mb": simulation.block_bytes / 1e6,
@@ -88,15 +110,19 @@ def _rounds(cases: list[tuple[str, dict[str, Any]]]) -> Rows:
         yield compiled_round(STUDIES.get(policy, "unified-synthetic"), policy, **options)
 
 
-def rounds(cases: list[tuple[str, dict[str, Any]]]) -> Rows:
-    """For each policy and the arguments of `compiled_round`, in a process of its own."""
-    yield from isolated(_rounds, cases, **cast(dict[str, Any], compiler_variables()))
+def rounds(cases: list[tuple[str, dict[str, Any]]], flags: str = "") -> Rows:
+    """For each policy and the arguments of `compiled_round`, in a new process with these XLA flags."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags += f" --xla_dump_to={folder} --xla_dump_hlo_module_re=jit_play_chunk"
+        variables: dict[str, Any] = compiler_variables() | {"XLA_FLAGS": flags.strip()}
+        yield from isolated(_rounds, cases, **variables)
 
 
 def cuda(out: str, horizon: int | None) -> Rows:
-    """A round of 2,000 runs, compiled for an H100; then ConDuel for the other three of four."""
-    cases: list[Any] = [(policy, {"horizon": horizon, "out": out}) for policy in ("conduel", "conmnl", "voi")]
-    yield from rounds(cases + [("conduel", {"horizon": horizon, "device": device}) for device in (1, 2, 3)])
+    """A round of 2,000 runs compiled for an H100, with and without loops in its CUDA graphs."""
+    cases = [(policy, {"horizon": horizon, "out": out}) for policy in ("conduel", "conmnl", "voi")]
+    for flags in (WITHOUT_LOOPS, ""):
+        yield from ({"loops_in_graphs": not flags} | row for row in rounds(cases, flags))
 
 
 def cuda_all() -> Rows:

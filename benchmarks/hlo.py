@@ -3,10 +3,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
 
 _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "after-all"}
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?(%\S+) = (.*?) ([a-z][a-z-]*)\((.*)", re.M)
+_TRIPS = re.compile(r'known_trip_count":\{"n":"(\d+)')
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+))\[([\d,]*)\]")
 
 
@@ -25,7 +25,9 @@ class Program:
     def _in_place_bytes(self, shape: str, operation: str, rest: str) -> int:
         called = re.findall(r"calls=(%[\w.-]+)", rest)
         inside = self.instructions[called[0]] if operation == "fusion" else [("", shape, operation, rest)]
-        return sum(_bytes(own) for _, own, kind, _ in inside if kind in ("dynamic-update-slice", "scatter"))
+        return sum(
+            _bytes(result) for _, result, kind, _ in inside if kind in ("dynamic-update-slice", "scatter")
+        )
 
     def cost(self, computation: str, without: str = "") -> Counter[str]:
         """A branch counts at its dearest. A loop counts by its length or, if unknown, once and as a wait.
@@ -35,7 +37,7 @@ class Program:
         found: Counter[str] = Counter()
         for _, shape, operation, rest in self.instructions[computation]:
             if operation == "while":
-                trips = re.findall(r'known_trip_count":\{"n":"(\d+)', rest)
+                trips = _TRIPS.findall(rest)
                 parts = re.findall(r"(?:body|condition)=(%[\w.-]+)", rest) if not trips else _bodies(rest)
                 for part in [] if without and self.scope(_bodies(rest)[0], without) else parts:
                     found.update(
@@ -64,20 +66,52 @@ class Program:
         ]
         return 2 * sum(bool(re.search(rf"\b({names})\)*/", path)) for path in paths) > len(paths)
 
-    def _loops(self) -> Iterator[tuple[str, str]]:
-        """Each loop's own computation, and its line."""
-        for name, instructions in self.instructions.items():
-            yield from ((name, rest) for _, _, operation, rest in instructions if operation == "while")
+    def _loops(self) -> dict[str, tuple[str, str]]:
+        """For each loop's name, the computation that holds it, and its line."""
+        return {
+            name: (holder, rest)
+            for holder, instructions in self.instructions.items()
+            for name, _, operation, rest in instructions
+            if operation == "while"
+        }
+
+    def _is_over(self, scope: str, holder: str, line: str) -> bool:
+        """Whether this is the loop over a stretch's rounds, or over its questions."""
+        return self.scope(_bodies(line)[0], scope) and not self.scope(holder, scope)
 
     def round(self) -> tuple[Counter[str], Counter[str]]:
         """The cost of a round, with the wait of its loop; and of a stretch, without its inner loops."""
-        ((stretch, line),) = (
-            (name, line)
-            for name, line in self._loops()
-            if self.scope(_bodies(line)[0], "round") and not self.scope(name, "round")
-        )
+        ((stretch, line),) = (loop for loop in self._loops().values() if self._is_over("round", *loop))
         parts = (self.cost(part) for part in re.findall(r"(?:body|condition)=(%[\w.-]+)", line))
         return sum(parts, Counter(waits=1)), self.cost(stretch, "round|question|refit")
+
+    def host_work(self, thunks: str, metadata: str, passes: dict[str, float]) -> tuple[float, float]:
+        """The launches and the waits of one call, from XLA's dumps of its commands and their names.
+
+        A CUDA graph is one launch, whatever it holds. Outside one, the loops over rounds and questions make
+        their `passes`, another loop of unknown length makes one, and a branch counts only as its wait.
+        """
+        names = {int(n): name for name, n in re.findall(r'annotation: "(.*)"\s+thunk_id: (\d+)', metadata)}
+        loops, launches, waits = self._loops(), 0.0, 0.0
+        enclosing = [(-1, 1.0)]  # the indentation of each, and how often the host runs what it holds
+        for indentation, number, kind in re.findall(r"^( *)(\d+): (k\w+)", thunks, re.M):
+            enclosing = [outer for outer in enclosing if outer[0] < len(indentation)]
+            times, repeats = enclosing[-1][1], 0.0
+            if kind == "kWhile":
+                holder, line = loops[f"%{names[int(number)]}"]
+                if trips := _TRIPS.findall(line):
+                    repeats = int(trips[0])
+                else:
+                    repeats = next(
+                        (n for scope, n in passes.items() if self._is_over(scope, holder, line)), 1
+                    )
+                    waits += times * (repeats + 1)
+            elif kind == "kConditional":
+                waits += times
+            else:
+                launches += times
+            enclosing.append((len(indentation), times * repeats))
+        return launches, waits
 
 
 def _bodies(line: str) -> list[str]:

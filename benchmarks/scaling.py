@@ -38,11 +38,13 @@ AXES = {
     "key_term_count": (100, 500, 5000),
 }
 RUNS_BY_DIMENSION = {10: 128, 50: 32, 128: 8, 384: 1, 768: 1}
+_ALL_DEVICES = ",".join(map(str, range(64)))
 _HORIZON, _MOST_FOR_EARLIER = 1000, 50
-# It runs in any checkout of the project, counts CPU time, and plays once for each line that it reads.
+# It runs in any checkout of the project, and plays once for each line that it reads.
 _PLAYER = """
-import sys, time
-time.perf_counter = time.process_time
+import sys, time, jax
+if jax.default_backend() == "cpu":
+    time.perf_counter = time.process_time
 from benchmarks.measuring import compiled, played
 dimension, runs, horizon = map(int, sys.argv[1:])
 settings = {"dimension": dimension}
@@ -57,10 +59,11 @@ Side = tuple[float | None, Callable[[], tuple[float, ...]]]
 
 
 def _point(axis: str, value: int, policy: str = "conduel") -> Rows:
-    filled = 128 if jax.default_backend() == "cpu" else 4096
-    sizes: dict[str, Any] = {"users": filled, "horizon": 1000}
+    is_cpu = jax.default_backend() == "cpu"
+    sizes: dict[str, Any] = {"users": 128 if is_cpu else 4096, "horizon": 1000}
     if axis in ("cores", "devices"):
-        sizes["users"] *= 16
+        # An accelerator's block holds some 30,000 runs, and each of 8 devices should have one.
+        sizes |= {"users": 2048} if is_cpu else {"seeds": 64}
     elif axis in ("runs", "horizon"):
         sizes[axis.replace("runs", "users")] = value
     else:
@@ -73,7 +76,7 @@ def _point(axis: str, value: int, policy: str = "conduel") -> Rows:
 @contextlib.contextmanager
 def _checkout(folder: str, dimension: int, runs: int) -> Iterator[Side]:
     command = [sys.executable, "-c", _PLAYER, *map(str, (dimension, runs, _HORIZON))]
-    variables = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false", "JAX_PLATFORMS": "cpu"}
+    variables = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false"}
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=folder, env=variables, text=True
     ) as process:
@@ -119,7 +122,7 @@ def _dimension(dimension: int) -> Rows:
 
 
 def dimensions() -> Rows:
-    """ConDuel in CPU time against NumPy, and against the checkout that JAXBANDITS_EARLIER names, if any."""
+    """ConDuel against NumPy and the checkout that JAXBANDITS_EARLIER names; on a CPU, in CPU time."""
     for dimension in RUNS_BY_DIMENSION:
         yield from isolated(_dimension, dimension, cores=1)
 
@@ -139,8 +142,8 @@ def scaling() -> Rows:
             yield from isolated(_point, "cores", count, cores=count)
             yield from isolated(_point, "devices", count, cores=count, JAX_NUM_CPU_DEVICES=str(count))
         else:
-            visible = ",".join(map(str, range(count)))
-            yield from isolated(_point, "devices", count, JAX_CUDA_VISIBLE_DEVICES=visible)
+            visible = ",".join(os.environ.get("CUDA_VISIBLE_DEVICES", _ALL_DEVICES).split(",")[:count])
+            yield from isolated(_point, "devices", count, CUDA_VISIBLE_DEVICES=visible)
 
 
 def draw(rows: list[Row], path: Path) -> None:

@@ -9,12 +9,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.experimental.layout import Layout, with_layout_constraint
+from jax.extend.backend import get_default_device
 from jax.stages import Wrapped
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 MOST_WRITTEN_OUT = 16  # terms of a sum
+
+# With these a chunk of rounds is one CUDA graph. XLA itself leaves loops out if the driver is too old.
+_ONE_GRAPH: dict[str, str | int | bool] = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,  # a whole loop counts as one command
+    "xla_disable_hlo_passes": "dynamic-slice-annotator",  # or the host would work out a scan's offsets
+}
 
 
 class Effort(enum.IntEnum):
@@ -26,9 +34,12 @@ class Effort(enum.IntEnum):
 
 
 def compiler_options(platform: str, effort: Effort) -> dict[str, str | int | bool]:
-    """jax 0.10's older emitters compile in two thirds of the time, and play a tenth to a half slower."""
+    """The options for a program on a device of that platform."""
+    if platform == "gpu":
+        return {"xla_gpu_exclude_nondeterministic_ops": True, **(_ONE_GRAPH if effort else {})}
     if platform != "cpu":
         return {}
+    # jax 0.10's older emitters compile in two thirds of the time, and play a tenth to a half slower.
     older = (
         {"xla_cpu_use_fusion_emitters": False}
         if effort < Effort.FULL and jax.__version_info__ < (0, 11)
@@ -107,4 +118,4 @@ def _(size: int, is_batched: list[bool], flags: Array) -> tuple[Array, bool]:
 
 def quick_jit(function: Callable[..., object]) -> Wrapped:
     """`jit` for the default device and a few hundred rounds."""
-    return jax.jit(function, compiler_options=compiler_options(jax.default_backend(), Effort.LEAST))
+    return jax.jit(function, compiler_options=compiler_options(get_default_device().platform, Effort.LEAST))

@@ -56,6 +56,7 @@ def run(
     changes: dict[str, Any] = {"data": data, "policies": policy or None, "users": users, "seeds": seeds}
     changes |= {"horizon": horizon, "settings": assignments(settings or [])}
     changes |= {"environment": environment, "metrics": metric or None}
+    runtime.share_the_gpu()
     if dry_run:
         _print_estimate(api.prepare(study, out, shard, **changes))
         return

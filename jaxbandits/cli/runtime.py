@@ -5,6 +5,7 @@ import contextlib
 import gc
 import os
 import re
+import signal
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -43,13 +44,18 @@ def shorten_compilation() -> None:
         warnings.showwarning = partial(_drop_damaged_entry, folder, warnings.showwarning)
 
 
-def _drop_damaged_entry(folder: Path, show: Callable[..., None], warning: object, *details: Any) -> None:
+def _drop_damaged_entry(folder: Path, show: Callable[..., None], warning: object, *details: object) -> None:
     """JAX warns of an entry that it cannot read, and compiles again, but would never replace the entry."""
     if found := re.match(r"Error reading persistent compilation cache entry for '([\w.-]+)'", str(warning)):
         for path in folder.glob(f"{found[1]}-*"):
             path.unlink(missing_ok=True)
     else:
         show(warning, *details)
+
+
+def share_the_gpu() -> None:
+    """JAX would take 75% of the memory at its start, and a second shard on the same card would fail."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def join_processes(coordinator: str | None, process: str | None) -> None:
@@ -70,6 +76,7 @@ def join_processes(coordinator: str | None, process: str | None) -> None:
         options["local_device_ids"] = list(range(int(gpus)))  # JAX would give a node's only task one of them
     # The processes exchange no arrays, so they need no sockets beside the coordinator's.
     jax.config.update("jax_cpu_collectives_implementation", None)
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
         # The first process to finish waits for the others, by default for only 300 s.
         jax.distributed.initialize(**options, shutdown_timeout_seconds=_WEEK)
@@ -77,3 +84,5 @@ def join_processes(coordinator: str | None, process: str | None) -> None:
         raise InputError(
             f"--distributed found no cluster job ({error}). Give --coordinator and --process."
         ) from error
+    # If SIGTERM ended a process that only waits for the others, they would die before their checkpoints.
+    atexit.register(signal.signal, signal.SIGTERM, signal.SIG_IGN)

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxbandits._xla import Effort
 from jaxbandits.core.limits import is_wide
-from jaxbandits.core.pytree import shapes_of
+from jaxbandits.core.pytree import Device, shapes_of
 from jaxbandits.engine.batching import Runs
 from jaxbandits.engine.memory import memory_budget, require_room, run_bytes
 from jaxbandits.engine.timetable import Timetable, history_rows
@@ -45,7 +44,7 @@ class Batch:
     """Construction checks that its runs can be played, and that one fits. A history has `room` for more."""
 
     def __init__(
-        self, jobs: Sequence[Job], device: Any = None, budget: int | None = None, room: int = 0
+        self, jobs: Sequence[Job], device: Device = None, budget: int | None = None, room: int = 0
     ) -> None:
         self.jobs, first, device = jobs, jobs[0], device or jax.local_devices()[0]
         self.environment, self.users, self.seeds = first.environment, first.users, first.seeds
@@ -95,16 +94,16 @@ class Batch:
         return split(self.seeds, self.lanes, self.shape)
 
     def runs(self, block: Block) -> Runs:
-        seeds, lanes = (members.squeeze() for members in block.members())
-        (points, users), first = np.divmod(lanes, self.users), self.jobs[0]
+        seeds, columns = (members.squeeze() for members in block.members())
+        (points, users), first = np.divmod(columns, self.users), self.jobs[0]
         leaves = (leaf if axis is None else leaf[points] for leaf, axis in self._leaves)
         run = first.run(jax.tree.unflatten(jax.tree.structure(first.policy), leaves), seeds, users)
         return Runs(run, tuple(axis for _, axis in self._leaves))
 
     def runs_of(self, block: Block) -> tuple[np.ndarray, ...]:
         """The job, seed and user of each of the block's runs, with seeds as the slower axis."""
-        seeds, lanes = (axis.ravel() for axis in np.meshgrid(block.seeds, block.lanes, indexing="ij"))
-        return lanes // self.users, seeds, lanes % self.users
+        seeds, columns = (axis.ravel() for axis in np.meshgrid(block.seeds, block.lanes, indexing="ij"))
+        return columns // self.users, seeds, columns % self.users
 
     @property
     def signature(self) -> Hashable:

@@ -1,4 +1,4 @@
-"""Runs are played in blocks of seeds × lanes, where a lane is one user at one grid point.
+"""Runs are played in blocks of seeds × columns, where a column is one user at one grid point.
 
 A block depends on the study and the kind of device alone: not on their number, shards or interruptions.
 """
@@ -20,7 +20,7 @@ SMALL_SHAPE = 1, 16
 
 @dataclasses.dataclass(frozen=True)
 class Block:
-    """A block at the edge of the study repeats its last seed or lane, so all have one shape."""
+    """A block at the edge of the study repeats its last seed or column, so all have one shape."""
 
     seeds: range
     lanes: range
@@ -34,11 +34,11 @@ class Block:
 
     @property
     def window(self) -> tuple[slice, slice]:
-        """Its place in an array [seeds, lanes]."""
+        """Its place in an array [seeds, columns]."""
         return slice(self.seeds.start, self.seeds.stop), slice(self.lanes.start, self.lanes.stop)
 
     def without_seeds(self, done: np.ndarray) -> "Block":
-        """Less the leading seeds that a smaller study has finished. `done` is [seeds, lanes]."""
+        """Less the leading seeds that a smaller study has finished. `done` is [seeds, columns]."""
         skipped = int(done[self.window].all(1).argmin())
         if not skipped:
             return self
@@ -47,9 +47,9 @@ class Block:
 
     def pieces(self, shape: tuple[int, int]) -> list["Block"]:
         return [
-            Block(self.seeds[seed : seed + shape[0]], self.lanes[lane : lane + shape[1]], shape)
+            Block(self.seeds[seed : seed + shape[0]], self.lanes[column : column + shape[1]], shape)
             for seed in range(0, len(self.seeds), shape[0])
-            for lane in range(0, len(self.lanes), shape[1])
+            for column in range(0, len(self.lanes), shape[1])
         ]
 
     @property
@@ -58,14 +58,14 @@ class Block:
 
 
 def block_shape(
-    seeds: int, lanes: int, run_bytes: int, device: Device, budget: int, dimension: int
+    seeds: int, columns: int, run_bytes: int, device: Device, budget: int, dimension: int
 ) -> tuple[int, int]:
-    """As many of one seed's lanes as fit, since they share its pools; then as many seeds as fit."""
+    """As many of one seed's columns as fit, since they share its pools; then as many seeds as fit."""
     if device.platform == "cpu":
         most = min(_CPU_BLOCK_BYTES // run_bytes, _CPU_MATRIX_BYTES // (8 * dimension**2), _CPU_RUNS)
     else:
         most = min(budget // run_bytes, _RUNS_PER_CORE * getattr(device, "core_count", _USUAL_CORES))
-    width = _even_share(lanes, max(most, 1))
+    width = _even_share(columns, max(most, 1))
     return _even_share(seeds, max(most // width, 1)), width
 
 
@@ -80,5 +80,5 @@ def shrunk(shape: tuple[int, int], factor: float) -> tuple[int, int]:
     return max(most // shape[1], 1), min(shape[1], most)
 
 
-def split(seeds: int, lanes: int, shape: tuple[int, int]) -> list[Block]:
-    return Block(range(seeds), range(lanes), (seeds, lanes)).pieces(shape)
+def split(seeds: int, columns: int, shape: tuple[int, int]) -> list[Block]:
+    return Block(range(seeds), range(columns), (seeds, columns)).pieces(shape)

@@ -5,10 +5,11 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 
+from jaxbandits.core.pytree import Device
 from jaxbandits.engine.memory import memory_budget
 
 T = TypeVar("T")
@@ -21,12 +22,12 @@ def core_count() -> int:
 class Executor:
     """An accelerator takes one task at a time, and a CPU one for each core, as far as memory allows."""
 
-    def __init__(self, devices: Sequence[Any] | None = None) -> None:
+    def __init__(self, devices: Sequence[Device] | None = None) -> None:
         self.devices = list(devices or jax.local_devices())
         self.stopping = threading.Event()  # a long task then saves its work and returns
         self._busy: list[None] = []
 
-    def device(self, turn: int) -> Any:
+    def device(self, turn: int) -> Device:
         return self.devices[turn % len(self.devices)]
 
     def workers(self, task_bytes: int) -> int:
@@ -39,17 +40,17 @@ class Executor:
     def busy(self) -> int:
         return len(self._busy)
 
-    def play(self, tasks: Sequence[tuple[Any, Callable[[], T]]], task_bytes: int) -> list[T]:
+    def play(self, tasks: Sequence[tuple[Device, Callable[[], T]]], task_bytes: int) -> list[T]:
         """The results of (device, task) pairs. Each device takes its own in order."""
         return self._finish(tasks, self.workers(task_bytes))
 
     def compile(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         return self._finish([(None, task) for task in tasks], core_count())
 
-    def _finish(self, tasks: Sequence[tuple[Any, Callable[[], T]]], workers: int) -> list[T]:
+    def _finish(self, tasks: Sequence[tuple[Device, Callable[[], T]]], workers: int) -> list[T]:
         """Only workers write, so Ctrl-C never lands inside a write. It, or a failure, stops the others."""
         float64, results = jax.config.values["jax_enable_x64"], dict[int, T]()
-        queues: dict[Any, collections.deque[int]] = collections.defaultdict(collections.deque)
+        queues: dict[Device, collections.deque[int]] = collections.defaultdict(collections.deque)
         for place, (device, _) in enumerate(tasks):
             queues[device].append(place)
 

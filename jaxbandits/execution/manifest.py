@@ -1,11 +1,11 @@
 """The manifest: a study with every default filled in, which is all that a report needs beside the parts."""
 
-import importlib.metadata
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxbandits.core.version import library_versions
 from jaxbandits.execution.batches import recorded_rounds
 from jaxbandits.execution.store import RESULTS_FORMAT
 from jaxbandits.studies.planning import NUMBERS_SINCE, Plan
@@ -41,7 +41,7 @@ def manifest_of(plan: Plan) -> dict[str, Any]:
         "levels": [name for name, _ in study.metrics],
         "numbers_since": NUMBERS_SINCE,
         "notes": plan.notes,
-        "versions": {name: importlib.metadata.version(name) for name in ("jaxbandits", "jax", "numpy")},
+        "versions": library_versions(),
         "devices": [device.device_kind for device in jax.local_devices()],
         "jobs": jobs,
         "rounds": rounds.tolist(),

@@ -181,7 +181,8 @@ def program_for(
     donated: int | None = None,
 ) -> Program:
     """`function`, compiled for arrays shaped like `arguments`. It may overwrite the argument `donated`."""
-    options = compiler_options(device.platform, effort)
+    chosen = re.findall(r"xla_gpu_\w+", os.environ.get("XLA_FLAGS", ""))  # by the user, who comes first
+    options = {name: x for name, x in compiler_options(device.platform, effort).items() if name not in chosen}
     leaves, structure = jax.tree.flatten(arguments)
     details = device, donated, tuple(options.items())
 

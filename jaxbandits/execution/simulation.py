@@ -23,7 +23,7 @@ from jaxbandits.execution.executor import Executor
 from jaxbandits.execution.programs import Program, program_for
 from jaxbandits.execution.progress import BlockProgress, Recipient
 
-_STATE_CHECKS = 8  # a check reads all of a policy's own buffers, so one per chunk would be quadratic
+_STATE_CHECKS = 8  # a check reads all of a policy's buffers, so one per chunk would be quadratic
 _POLICY_FREE = rollout.draw, rollout.append, rollout.to_regrets
 _IN_PLACE = rollout.play, rollout.append, rollout.play_chunk  # they overwrite their first argument
 _SELDOM_RUN = rollout.start, rollout.finish
@@ -35,15 +35,20 @@ def _name(piece: Piece, fixed: dict[str, Hashable]) -> Hashable:
     return piece, *fixed.items()
 
 
+def _takes_whole_chunks(device: Device) -> bool:
+    """Whether a chunk of rounds is one program.
+
+    A CPU takes the pieces one by one, which lets policies share their compilation. An accelerator would wait
+    for so many calls.
+    """
+    return device.platform != "cpu"
+
+
 def _play_chunk(
     runs: Runs, call: rollout.Call, carry: Carry, rows: np.ndarray, page: int, device: Device
 ) -> tuple[Carry, list[Measures]]:
-    """The rounds' measures come as pages, or as one array of them.
-
-    A CPU takes the pieces one by one, which lets policies share their compilation. An accelerator would wait
-    for so many calls, and takes the same pieces as one program.
-    """
-    if device.platform != "cpu":
+    """The rounds' measures come as pages, or as one array of them."""
+    if _takes_whole_chunks(device):
         carry, saved = call(rollout.play_chunk, carry, rows, page=page)
         return carry, [saved.rounds]
     pages = []
@@ -87,7 +92,8 @@ class Simulation:
                 call(rollout.start, capacity=batch.capacity, page=batch.timetable.page),
                 batch.timetable.chunks()[0],
             )
-            rows = np.ones_like(rows[:1] if device.platform == "cpu" else rows)  # with a question and a refit
+            # Rows of ones have a question and a refit.
+            rows = np.ones_like(rows if _takes_whole_chunks(device) else rows[:1])
             _play_chunk(runs, call, carry, rows, batch.timetable.page, device)
             call(rollout.finish, carry.run_state.state)
         self.compile_seconds = max(self.compile_seconds, time.perf_counter() - began)
@@ -102,15 +108,15 @@ class Simulation:
         """Let go of the programs, so that the cache's limit holds."""
         self._programs.clear()
 
-    def _by_run(self, array: jax.Array) -> np.ndarray:
+    def _by_run(self, array: np.ndarray) -> np.ndarray:
         """With both axes [seeds, columns, …], whatever their lengths."""
-        return np.asarray(array).reshape(*self.shape, *array.shape[sum(size > 1 for size in self.shape) :])
+        return array.reshape(*self.shape, *array.shape[sum(size > 1 for size in self.shape) :])
 
     def _by_round(self, pages: list[Measures], counts: np.ndarray, device: Device) -> dict[str, np.ndarray]:
         """[seeds, columns, rounds, …]."""
 
-        def joined(*arrays: jax.Array) -> np.ndarray:
-            if device.platform != "cpu":
+        def joined(*arrays: np.ndarray) -> np.ndarray:
+            if _takes_whole_chunks(device):
                 return self._by_run(*arrays)[:, :, slots_in_use(counts, self.batch.timetable.page)]
             return np.concatenate(
                 [self._by_run(x)[:, :, :n] for x, n in zip(arrays, counts, strict=False)], 2
@@ -134,9 +140,9 @@ class Simulation:
             lambda _: f"the {what} was not finite by round {played}, so the study stopped. {advice}",
         )
 
-    def _require_valid(self, carry: Carry, block: Block) -> None:
-        if carry.run_state.invalid_round is not None:
-            rounds = self._by_run(carry.run_state.invalid_round)
+    def _require_valid(self, invalid_round: np.ndarray | None, block: Block) -> None:
+        if invalid_round is not None:
+            rounds = self._by_run(invalid_round)
             self._require(
                 rounds == 0,
                 block,
@@ -169,14 +175,17 @@ class Simulation:
             for place in range(progress.chunks, len(chunks)):
                 began, (begin, end) = time.perf_counter(), bounds[place : place + 2]
                 carry, pages = _play_chunk(runs, call, carry, chunks[place], batch.timetable.page, device)
+                left = len(chunks) - 1 - place
+                checks_state = left % math.ceil(len(chunks) / _STATE_CHECKS) == 0
+                checked = call(rollout.finish, carry.run_state.state) if checks_state else None
+                # This is the host's one wait for the device in a chunk.
+                pages, invalid, checked = jax.device_get((pages, carry.run_state.invalid_round, checked))
                 progress.add(self._by_round(pages, counts[place], device), levels, begin, end, rounds)
-                self._require_valid(carry, block)
+                self._require_valid(invalid, block)
                 for name, totals in progress.totals.items():
                     self._require_finite(np.isfinite(totals), block, name, end)
-                if (left := len(chunks) - 1 - place) % math.ceil(len(chunks) / _STATE_CHECKS) == 0:
-                    finite, progress.diagnostics = jax.tree.map(
-                        self._by_run, call(rollout.finish, carry.run_state.state)
-                    )
+                if checked:
+                    finite, progress.diagnostics = jax.tree.map(self._by_run, checked)
                     self._require_finite(finite, block, "state", end)
                 # The shares of all workers add up to the time that passed.
                 progress.seconds += (time.perf_counter() - began) / max(executor.busy, 1)

@@ -198,7 +198,7 @@ class Store:
         """The shape in which a batch's blocks were dealt, and that in which they were played."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             stored = json.loads((self.folder / "shapes" / f"{name}.json").read_bytes())
-            return [(int(seeds), int(lanes)) for seeds, lanes in (stored["dealt"], stored["played"])]
+            return [(int(seeds), int(columns)) for seeds, columns in (stored["dealt"], stored["played"])]
         return None
 
     def write_shapes(self, name: str, dealt: tuple[int, int], played: tuple[int, int]) -> None:

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,6 +12,7 @@ from rich.progress import Progress
 
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
+from jaxbandits.core.pytree import Device
 from jaxbandits.engine.memory import require_room
 from jaxbandits.execution.batches import Batch, batches_of
 from jaxbandits.execution.blocks import Block, shrunk
@@ -68,13 +68,13 @@ class Sweep:
         pending = [block.without_seeds(done) for block in blocks if not done[block.window].all()]
         return [
             Work(
-                Simulation(batch, own),
-                [block for block in pending if block.shape == own],
+                Simulation(batch, block_shape),
+                [block for block in pending if block.shape == block_shape],
                 shape,
                 done,
                 self.store,
             )
-            for own in sorted({block.shape for block in pending})
+            for block_shape in sorted({block.shape for block in pending})
         ]
 
     @property
@@ -110,7 +110,7 @@ class Sweep:
             )
         return pd.DataFrame(rows, columns=["batch", "runs", "blocks", "program", "MiB"])
 
-    def _compiled(self, coming: list[Work], turn: int) -> list[tuple[Work, Block, Any]]:
+    def _compiled(self, coming: list[Work], turn: int) -> list[tuple[Work, Block, Device]]:
         """Each block with its device. Blocks whose program needs more memory than planned are cut up."""
         blocks = [(work, block) for work in coming for block in work.blocks]
         placed = [(*pair, self.executor.device(turn + place)) for place, pair in enumerate(blocks)]
@@ -144,7 +144,7 @@ class Sweep:
         task, left, turn = bar.add_task("", total=rounds), self.work, 0
         self.work = []
 
-        def play(work: Work, block: Block, device: Any) -> None:
+        def play(work: Work, block: Block, device: Device) -> None:
             bar.update(task, description=escape(work.simulation.batch.label))
             work.simulation.play(block, device, work, self.executor)
 

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from jaxbandits.execution.simulation import Simulation
 from jaxbandits.execution.store import Store
 
 
-def digest_of(*things: Any) -> str:
+def digest_of(*things: object) -> str:
     return hashlib.sha256(repr(things).encode()).hexdigest()[:24]
 
 
@@ -25,7 +24,7 @@ class Work:
     simulation: Simulation
     blocks: list[Block]
     shape: tuple[int, int]  # of its batch's full blocks
-    done: np.ndarray  # [seeds, lanes]
+    done: np.ndarray  # [seeds, columns]
     store: Store
     checkpoint_seconds: float = math.inf
     advance: Callable[[int], None] = lambda rounds: None

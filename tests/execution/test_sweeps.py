@@ -1,5 +1,6 @@
 """However a sweep is cut up or cut short, it gives the numbers of one that ran through."""
 
+import contextlib
 import errno
 import json
 import os
@@ -17,6 +18,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from jaxlib import xla_client
 
 import jaxbandits
 from jaxbandits import InputError, Problem, Results
@@ -42,7 +44,7 @@ exploration = [0.5, 2]
 """
 RUNS = 36
 SIX_BLOCKS = (
-    "from jaxbandits.execution import batches; batches.block_shape = lambda _, lanes, *rest: (1, lanes)"
+    "from jaxbandits.execution import batches; batches.block_shape = lambda _, columns, *rest: (1, columns)"
 )
 
 
@@ -50,7 +52,7 @@ SIX_BLOCKS = (
 def a_block_for_each_seed():
     """Whatever the device, as `SIX_BLOCKS` has it in another process."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(batches, "block_shape", lambda _, lanes, *rest: (1, lanes))
+        patch.setattr(batches, "block_shape", lambda _, columns, *rest: (1, columns))
         yield
 
 
@@ -160,18 +162,54 @@ def test_four_devices(study, whole, tmp_path):
     assert_same(tmp_path, whole)
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="two processes cannot share one accelerator")
-def test_two_distributed_processes(study, whole, tmp_path):
+@contextlib.contextmanager
+def two_processes(study, folder, *options, preludes=("", "")):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    processes = [launch(study, tmp_path, "--coordinator", address, "--process", f"{i}/2") for i in (1, 2)]
-    try:
-        messages = [process.communicate(timeout=300)[1] for process in processes]
-    finally:
+        options += "--coordinator", f"127.0.0.1:{free.getsockname()[1]}"
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for index, prelude in enumerate(preludes, 1):
+            processes.append(launch(study, folder, *options, "--process", f"{index}/2", prelude=prelude))
+            stack.enter_context(processes[-1])
+            stack.callback(processes[-1].kill)
+        yield processes
+
+
+# Preludes by which a process says that it is ready for a signal.
+AT_ITS_END = "import atexit, sys, jax; atexit.register(print, 'ready', file=sys.stderr, flush=True)"
+AT_ITS_FIRST_BLOCK = """
+import sys, time
+from jaxbandits.execution.simulation import Simulation
+def play(self, block, device, recipient, executor, original=Simulation.play):
+    print("ready", file=sys.stderr, flush=True)
+    executor.stopping.wait(200)
+    time.sleep(1)  # as a slow disk would
+    original(self, block, device, recipient, executor)
+Simulation.play = play"""
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="distributed processes need an accelerator each")
+@pytest.mark.parametrize("coordinator_is_done", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_two_distributed_processes_save_on_sigterm_and_resume(study, whole, tmp_path, coordinator_is_done):
+    if coordinator_is_done:
+        jaxbandits.run(study, out=tmp_path, shard="1/2")
+    preludes = AT_ITS_END if coordinator_is_done else AT_ITS_FIRST_BLOCK, AT_ITS_FIRST_BLOCK
+    with two_processes(study, tmp_path, preludes=preludes) as processes:
         for process in processes:
-            process.kill()
-    assert [process.returncode for process in processes] == [0, 0], messages
-    assert "Another process" not in "".join(messages)
+            assert "ready\n" in process.stderr
+        for process in processes:
+            process.terminate()
+        messages = [process.communicate(timeout=100)[1] for process in processes]
+    assert [process.returncode for process in processes] == [0 if coordinator_is_done else 130, 130], messages
+    assert len(list(tmp_path.glob("checkpoints/*.npz"))) >= 2 - coordinator_is_done
+
+    if coordinator_is_done:
+        assert any("from their checkpoints" in note for note in jaxbandits.run(study, out=tmp_path).notes)
+    else:
+        with two_processes(study, tmp_path) as processes:
+            messages = [process.communicate(timeout=300)[1] for process in processes]
+        assert [process.returncode for process in processes] == [0, 0], messages
+        assert all("from their checkpoints" in text and "Another process" not in text for text in messages)
     assert_same(tmp_path, whole)
 
 
@@ -208,7 +246,8 @@ def test_only_new_work_is_played_and_only_a_new_shape_compiles(study, whole, cop
     assert sum(played) - 18 == 12 == sum(np.prod(block.shape) for block in blocks)
     assert sum(work.new_runs for work in prepare(study, copy, "1/1", users=4).work) == 12
     jaxbandits.run(study, out=copy / "wider", users=4, seeds=1)
-    assert compilations.count("play") == 2  # the rounds, and the questions
+    # A CPU has one program for the rounds and one for the questions, and an accelerator one for both.
+    assert [name for name in compilations if "play" in name] in (["play", "play"], ["play_chunk"])
     assert more.runs.query("seed < 6").reset_index(drop=True).equals(whole.runs)
     assert other.summary["regret"][0] == whole.summary["regret"][1] != other.summary["regret"][1]
 
@@ -328,7 +367,7 @@ def test_a_trace_is_the_run_of_the_sweep(study, whole):
 
 def test_blocks_that_outgrow_the_memory_are_cut_up_and_keep_that_shape(study, tmp_path, played, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Simulation, "working_bytes", lambda self, device: self.shape[1] * 2**30)
+        patch.setattr(Simulation, "working_bytes", lambda self, _: self.shape[1] * self.batch.budget // 4)
         jaxbandits.run(study, out=tmp_path, shard="1/2")
     jaxbandits.run(study, out=tmp_path)
     assert played == [3] * 12
@@ -375,8 +414,17 @@ def test_one_slurm_task_takes_all_the_gpus_of_its_node(monkeypatch):
     given = []
     monkeypatch.setattr(jax.distributed, "initialize", lambda **options: given.append(options))
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(runtime.atexit, "register", lambda *_: None)
     monkeypatch.setenv("SLURM_GPUS_ON_NODE", "4")
     for tasks in ("1(x2)", "4(x2)"):
         monkeypatch.setenv("SLURM_STEP_TASKS_PER_NODE", tasks)
         runtime.join_processes(None, None)
     assert [options.get("local_device_ids") for options in given] == [[0, 1, 2, 3], None]
+
+
+def test_a_run_leaves_the_gpus_memory_to_other_shards_unless_told_otherwise(study, command, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "true")
+    for preallocates in (True, False):
+        assert command(f"run {study} --dry-run")[0] == 0
+        assert xla_client.generate_pjrt_gpu_plugin_options()["preallocate"] is preallocates
+        monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE")

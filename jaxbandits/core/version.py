@@ -1,0 +1,10 @@
+"""The package's version. It is kept in the source, so that a checkout runs without being installed."""
+
+import jax
+import numpy as np
+
+VERSION = "0.3.0"
+
+
+def library_versions() -> dict[str, str]:
+    return {"jaxbandits": VERSION, "jax": jax.__version__, "numpy": np.__version__}
