@@ -17,11 +17,16 @@ T = TypeVar("T")
 
 MOST_WRITTEN_OUT = 16  # terms of a sum
 
+_ON_ANY_GPU: dict[str, str | int | bool] = {
+    "xla_gpu_exclude_nondeterministic_ops": True,  # floats are then added in a fixed order
+    # The first takes minutes over a population's first draws. The second has the host work out a scan's
+    # offsets, which no CUDA graph can hold.
+    "xla_disable_hlo_passes": "triton-softmax-rewriter,dynamic-slice-annotator",
+}
 # With these a chunk of rounds is one CUDA graph. XLA itself leaves loops out if the driver is too old.
 _ONE_GRAPH: dict[str, str | int | bool] = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
     "xla_gpu_graph_min_graph_size": 1,  # a whole loop counts as one command
-    "xla_disable_hlo_passes": "dynamic-slice-annotator",  # or the host would work out a scan's offsets
 }
 
 
@@ -36,7 +41,7 @@ class Effort(enum.IntEnum):
 def compiler_options(platform: str, effort: Effort) -> dict[str, str | int | bool]:
     """The options for a program on a device of that platform."""
     if platform == "gpu":
-        return {"xla_gpu_exclude_nondeterministic_ops": True, **(_ONE_GRAPH if effort else {})}
+        return _ON_ANY_GPU | (_ONE_GRAPH if effort else {})
     if platform != "cpu":
         return {}
     # jax 0.10's older emitters compile in two thirds of the time, and play a tenth to a half slower.

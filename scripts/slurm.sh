@@ -4,7 +4,10 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=16
 #SBATCH --time=01:00:00
 #SBATCH --signal=TERM@60
 
-srun jaxbandits run "$1" --distributed --out "$2" && jaxbandits report "$2"
+# The compiler needs the CPUs, and some versions of srun do not take their number from the job.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" jaxbandits run "$1" --distributed --out "$2" &&
+  jaxbandits report "$2"
