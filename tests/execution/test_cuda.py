@@ -47,7 +47,7 @@ def test_a_round_compiles_for_embeddings():
 
 
 def test_the_memory_plan_covers_a_unified_refit():
-    (row,) = cuda.rounds([("short", {})])
+    (row,) = cuda.rounds([("combined", {})])
     assert row["planned_mb"] == pytest.approx(row["compiled_mb"], rel=0.25)
 
 
