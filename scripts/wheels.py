@@ -12,7 +12,6 @@ import subprocess
 import sys
 import tomllib
 import zipfile
-from pathlib import Path
 
 from bootstrap import ROOT
 
