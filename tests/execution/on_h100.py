@@ -32,7 +32,8 @@ def environment():
 
 def serve():
     agent = jaxbandits.Agent("linucb", dimension=2)
-    agent.tell(agent.choose(RNG.normal(size=(5, 2)))[0])
+    agent.choose(RNG.normal(size=(5, 2)))
+    agent.tell(0)
 
 
 JOBS = {
@@ -44,7 +45,8 @@ JOBS = {
         "duel-synthetic", "linucb", ["exploration"], users=2, seeds=2, steps=1, **STUDY
     ),
     "trace": lambda: jaxbandits.trace("duel-synthetic", "linucb", **STUDY),
-    "fit": lambda: jaxbandits.fit_table(CASES / "duels-abcd.csv"),
+    # The command `fit` compiles nothing.
+    "fit_duels": lambda: jaxbandits.fit_duels(RNG.normal(size=(9, 2)), np.arange(9) < 4, regularization=1),
     "rank": lambda: jaxbandits.rank(CASES / "clicks.csv", models=["short"], settings={"ridge": 1}),
     "evaluate": lambda: jaxbandits.evaluate(LOG, policies=["short"], settings={"exploration": 1}),
 }
