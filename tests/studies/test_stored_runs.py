@@ -91,7 +91,7 @@ def _inputs(kind, rng):
         "environment": lambda: shop(number()),
         "metrics": lambda: {"quality": functools.partial(_scaled_estimate, number())},
         "settings.rate": number,
-        "settings.noise": lambda: 10 * number(),
+        "settings.noise": iter([0.01, 50]).__next__,
     }
 
 
