@@ -113,7 +113,7 @@ _WITH_A_TABLE = """
 import resource, numpy as np, jaxbandits
 from tests.studies.user_things import Embedded
 table = np.random.default_rng(0).random((5000, 350), np.float32)
-results = jaxbandits.run("duel-synthetic", policies=[Embedded(table=table)], users=200, seeds=2, horizon=50)
+results = jaxbandits.run("duel-synthetic", policies=[Embedded(table=table)], users=200, seeds=2, horizon=600)
 print(len(results.runs), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
 """
 
