@@ -1,18 +1,21 @@
-"""`tune` against a grid, against random search and Optuna, and the memory of one gradient."""
+"""`tune` against a grid and against searches, and the time and memory of gradients."""
 
+import time
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxbandits
-from benchmarks.measuring import REPEATS, Rows, isolated, peak_gigabytes, public_data
+from benchmarks.measuring import Rows, isolated, peak_gigabytes, public_data
 
 GRID = {"exploration": np.geomspace(0.25, 8, 7), "regularization": np.geomspace(0.3, 80, 7)}
-SIZES = {"exploration_schedule": 6, "feature_regularization": 10}
 # Correlated features make the ridges differ. The start is the centre of the searches' box.
 WORLD = {"correlation": 0.8, "exploration": 4, "regularization": 1}
-USERS, HORIZON, TRIALS, BOX = 208, 1000, 48, 10
+USERS, RUNS, BOX, REPEATS = 208, 9984, 10, 5
+TRIALS = {"RandomSampler": 48, "TPESampler": 48, "CmaEsSampler": 192}
+GENERATION = 12  # of CMA-ES
 
 
 def tune() -> Rows:
@@ -28,42 +31,114 @@ def tune() -> Rows:
         yield row | {"rounds_over_the_grids": tuned.rounds_simulated / (points["runs"] @ points["horizon"])}
 
 
-def regret(factors: dict[str, Any], seeds: int, **world: Any) -> float:
-    sizes: dict[str, Any] = {"users": USERS, "seeds": seeds, "horizon": HORIZON, "progress": False}
-    results = jaxbandits.run(
-        "duel-synthetic", policies=["conduel"], settings=WORLD | factors | world, **sizes
-    )
-    return float(results.summary["regret"][0])
+class Contest:
+    """ConDuel's two lists as parameters. A method plays 9,984 runs, and is judged on other users and seeds."""
 
+    def __init__(self, knots: int, horizon: int) -> None:
+        self.start = {"exploration_schedule": [1.0] * knots, "feature_regularization": [1.0] * 10}
+        self.horizon = horizon
+        self.judge = self.objective(USERS, 4)
 
-def searched(sampler: Any, first_seed: int) -> dict[str, Any]:
-    import optuna  # late: only this comparison needs it
+    def objective(self, users: int, seeds: int, **world: int) -> jaxbandits.Objective:
+        sizes: dict[str, Any] = {"users": users, "seeds": seeds, "horizon": self.horizon}
+        return jaxbandits.Objective("duel-synthetic", "conduel", settings=WORLD | self.start | world, **sizes)
 
-    def factors(trial: Any) -> dict[str, Any]:
-        return {
-            key: [trial.suggest_float(f"{key}{i}", 1 / BOX, BOX, log=True) for i in range(size)]
-            for key, size in SIZES.items()
-        }
+    def searched(self, sampler: str, first_seed: int) -> dict[str, Any]:
+        import optuna  # late: only this comparison needs it, and for CMA-ES the package cmaes
 
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(sampler=getattr(optuna.samplers, sampler)(seed=first_seed))
-    study.optimize(lambda trial: regret(factors(trial), 1, first_user=USERS, first_seed=first_seed), TRIALS)
-    return factors(study.best_trial)
+        def factors(trial: Any) -> dict[str, Any]:
+            return {
+                key: [trial.suggest_float(f"{key}{i}", 1 / BOX, BOX, log=True) for i in range(len(ones))]
+                for key, ones in self.start.items()
+            }
 
+        is_evolution = sampler == "CmaEsSampler"
+        regret = self.objective(RUNS // TRIALS[sampler], 1, first_user=USERS, first_seed=first_seed)
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        options = {"popsize": GENERATION} if is_evolution else {}
+        study = optuna.create_study(sampler=getattr(optuna.samplers, sampler)(seed=first_seed, **options))
+        study.optimize(
+            lambda trial: float(regret(factors(trial), is_evolution * (trial.number - 1) // GENERATION + 1)),
+            TRIALS[sampler],
+        )
+        # CMA-ES has new seeds in each generation, and its result is the centre of its last trials.
+        last = map(factors, study.trials[-GENERATION:] if is_evolution else [study.best_trial])
+        return jax.tree.map(lambda *values: np.exp(np.log(values).mean()), *last)
 
-def descended(estimator: str, first_seed: int) -> dict[str, Any]:
-    sizes: dict[str, Any] = {"users": USERS, "seeds": 4, "horizon": HORIZON, "estimator": estimator}
-    settings = WORLD | {"first_seed": first_seed}
-    return jaxbandits.tune("duel-synthetic", "conduel", list(SIZES), settings=settings, **sizes).parameters
+    def descended(self, estimator: str, first_seed: int) -> dict[str, Any]:
+        sizes: dict[str, Any] = {"users": USERS, "seeds": 4, "horizon": self.horizon, "estimator": estimator}
+        settings = WORLD | self.start | {"first_seed": first_seed}
+        return jaxbandits.tune(
+            "duel-synthetic", "conduel", list(self.start), settings=settings, **sizes
+        ).parameters
+
+    def rows(self, *methods: str) -> Rows:
+        yield {"method": "start", "regret": float(self.judge(self.start))}
+        for name in methods:
+            find = self.searched if name in TRIALS else self.descended
+            regrets = [float(self.judge(find(name, 1000 * (repeat + 1)))) for repeat in range(REPEATS)]
+            yield {"method": name, "regret": np.mean(regrets), "least": min(regrets), "most": max(regrets)}
 
 
 def search() -> Rows:
-    """16 parameters. Each method plays 9,984 runs, and is judged on other users and seeds."""
-    yield {"method": "start", "regret": regret({}, 4)}
-    methods = {"smoothed": descended, "score": descended, "RandomSampler": searched, "TPESampler": searched}
-    for name, find in methods.items():
-        regrets = [regret(find(name, 1000 * (repeat + 1)), 4) for repeat in range(REPEATS)]
-        yield {"method": name, "regret": np.mean(regrets), "least": min(regrets), "most": max(regrets)}
+    """40 parameters over 200 rounds: `tune` and three searches with equal rounds, five times each."""
+    yield from Contest(30, 200).rows("smoothed", *TRIALS)
+
+
+def estimators() -> Rows:
+    """16 parameters over 1,000 rounds: `tune` with each estimator, five times each."""
+    yield from Contest(6, 1000).rows("smoothed", "score")
+
+
+@jaxbandits.pytree
+class StepSizes:
+    """Duels at random, and learns by logistic SGD with step sizes that are spread over the horizon."""
+
+    sizes: jax.Array
+
+    def init(self, key: jax.Array, setup: Any, capacity: int) -> jax.Array:
+        return jnp.zeros(setup.dimension)
+
+    def select(self, key: jax.Array, theta: jax.Array, context: jaxbandits.Context) -> jaxbandits.Action:
+        return jaxbandits.Action.showing(jax.random.randint(key, 2, 0, context.setup.pool_size), "pair")
+
+    def update(self, theta: jax.Array, context: Any, action: Any, feedback: Any) -> jax.Array:
+        first, second = context.shown(action)
+        surprise = (feedback.chosen == 0) - jax.nn.sigmoid((first - second) @ theta)
+        return theta + self.sizes[context.step * len(self.sizes) // context.horizon] * surprise * (
+            first - second
+        )
+
+    def inspect(self, theta: jax.Array, context: jaxbandits.Context) -> dict[str, jax.Array]:
+        return {"estimate": theta}
+
+
+def _reverse(name: str, numbers: int, horizon: int) -> Rows:
+    world = jaxbandits.make_environment("duel-synthetic")
+
+    @jax.jit
+    @jax.grad
+    def gradient(values: jax.Array) -> jax.Array:
+        policy = (
+            StepSizes(values)
+            if name == "own"
+            else jaxbandits.make_policy(name, feature_regularization=values)
+        )
+        return jaxbandits.simulate(policy, world, horizon=horizon).metrics["estimation_error"].mean()
+
+    seconds = []
+    for _ in range(4):  # the first compiles
+        began = time.process_time()
+        length = float(np.linalg.norm(gradient(np.full(numbers, 0.1))))
+        seconds.append(time.process_time() - began)
+    row = {"policy": name, "numbers": numbers, "horizon": horizon, "length": length}
+    yield row | {"seconds": min(seconds), "peak_gb": peak_gigabytes()}
+
+
+def reverse() -> Rows:
+    """The gradient of one run's mean estimation error, through `simulate`."""
+    for case in (("own", 10, 50_000), ("own", 2000, 50_000), ("conduel", 10, 50_000)):
+        yield from isolated(_reverse, *case)
 
 
 def _gradient(estimator: str) -> Rows:

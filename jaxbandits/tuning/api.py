@@ -27,6 +27,7 @@ from jaxbandits.tuning.parameters import Parameters, by_path
 
 _RUNS_PER_STEP = 0.6  # of the study's own runs
 _FEWEST_RUNS, _MOST_RUNS = 16, 416
+_LEAST_SHARE = 0.1  # of a full step
 
 Draw = tuple[np.ndarray, np.ndarray]
 """The seeds and the users of one step."""
@@ -44,14 +45,19 @@ def descend(
     start, scales = estimator.parameters.vector, estimator.parameters.scales
     shifts, update = jnp.zeros_like(start), jax.jit(optimizer.update)
     state, visited, rows, unconverged = optimizer.init(shifts), [], [], 0
+    is_signed, squares = np.isinf(scales.low), np.zeros(2)
     for seeds, users in draws:
         vector = scales.moved(start, shifts)
         totals = estimator(vector, seeds, users)
-        (value, error), (gradient, _) = mean_and_error(totals.value), mean_and_error(totals.gradient)
+        (value, error), (gradient, noise) = mean_and_error(totals.value), mean_and_error(totals.gradient)
         # A regret is descended in its logarithm. A metric may be zero or negative.
         size = 1 if estimator.parameters.job.metrics else max(float(value), 1e-12)
         updates, state = update(gradient * scales.slopes(vector) / size, state)
-        visited.append(shifts := shifts + updates)
+        # Adam strides as far on noise as on signal, and no range holds a signed number back. So those move by
+        # the share of their recent gradients' squares that the standard errors do not explain.
+        squares = 0.8 * squares + np.square([gradient, noise]) @ (is_signed * scales.unit**2) / size**2
+        share = 1 - squares[1] / squares[0] if squares[0] > squares[1] else 0
+        visited.append(shifts := shifts + updates * np.where(is_signed, max(share, _LEAST_SHARE), 1))
         unconverged += int(totals.unconverged_fits.sum())
         rows.append(np.append([value, error], vector))
     names = [
