@@ -32,7 +32,7 @@ def tune() -> Rows:
 
 
 class Contest:
-    """ConDuel's two lists as parameters. A method plays 9,984 runs, and is judged on other users and seeds."""
+    """Each method plays 9,984 runs to tune ConDuel's two lists, and is judged on other users and seeds."""
 
     def __init__(self, knots: int, horizon: int) -> None:
         self.start = {"exploration_schedule": [1.0] * knots, "feature_regularization": [1.0] * 10}
@@ -100,7 +100,7 @@ class StepSizes:
         return jnp.zeros(setup.dimension)
 
     def select(self, key: jax.Array, theta: jax.Array, context: jaxbandits.Context) -> jaxbandits.Action:
-        return jaxbandits.Action.showing(jax.random.randint(key, 2, 0, context.setup.pool_size), "pair")
+        return jaxbandits.Action.showing(jax.random.randint(key, (2,), 0, context.setup.pool_size), "pair")
 
     def update(self, theta: jax.Array, context: Any, action: Any, feedback: Any) -> jax.Array:
         first, second = context.shown(action)

@@ -55,7 +55,6 @@ def test_an_estimator_matches_central_differences(estimator, seeds):
         found, error = (x["exploration"] * exploration for x in (estimate.gradient, estimate.gradient_se))
         difference, its_error = central_difference(exploration, is_softened=estimator == "score")
         tolerance = 3 * np.hypot(error, its_error) + 0.05 * abs(difference)
-        print(estimator, found, error, difference, its_error)
         assert abs(found - difference) < tolerance < sign * difference * (0.3 if sign > 0 else 1)
     assert estimate.estimator == regret.estimator == estimator
 
