@@ -156,9 +156,12 @@ def load_policy(tuning: str | Path = "", policy: object = None, settings: Table 
         recipe = (
             best["recipe"] if version > 1 else tomllib.loads(path.with_name("study.toml").read_text("utf-8"))
         )
+        for key, value in best["parameters"].items():
+            if np.asarray(value).dtype.kind not in "fi" or not np.isfinite(value).all():
+                raise InputError(f"{key} must hold finite numbers, but is {value!r}.")
         tuned = {key: x for key, x in best["parameters"].items() if key in recipe["settings"]}
         fields = {key: np.array(x, float) for key, x in best["parameters"].items() if key not in tuned}
-        recipe["settings"] |= settings or {}
+        recipe["settings"] |= tuned | (settings or {})
         study = amend(Study("tuned", ()), recipe if policy is None else recipe | {"policies": [policy]})
     except (KeyError, TypeError, ValueError, OSError) as error:
         raise InputError(f"Cannot load the tuned policy from {source}: {error}") from error

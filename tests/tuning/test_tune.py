@@ -120,6 +120,8 @@ def test_a_folder_of_format_1_still_loads_and_a_newer_or_broken_one_is_refused(t
         ('{"format": 3}', "format is 3"),
         ('{"format": 2', "Cannot load"),
         ("[]", "Cannot load"),
+        ('{"format": 1, "parameters": {"exploration": null}}', "must hold finite numbers, but is None"),
+        ('{"format": 1, "parameters": {"exploration": -1}}', "exploration must be a number of at least 0"),
     ):
         best.write_text(text)
         with pytest.raises(InputError, match=message):
