@@ -59,12 +59,12 @@ class EvaluationPlan:
 
 
 def _builder(thing: Any) -> tuple[Builder, dict[str, Value]]:
-    """With the settings that `make_policy` was given."""
+    """A policy's builder, and the settings that `make_policy` was given, which no other replaces."""
     presets = {}
     if isinstance(thing, NamedPolicy):
         thing, presets = (
             thing.name,
-            {key: np.asarray(value).tolist() for key, value in thing.settings.items()},
+            {key: np.asarray(value).tolist() for key, value in thing.given.items()},
         )
     if is_own(thing):
         return builder_of(thing, None), {}
@@ -97,10 +97,15 @@ def plan_evaluation(policies: Policies | None, settings: Mapping[str, Value]) ->
         if len(values) > 1:
             raise InputError(f"{key} takes one value.")
     log_settings = LogSettings(**{key: value for key, (value,) in of_log.items()})
-    grids = {name: parsed(seed_of, build) for name, (build, _) in builders.items()}
+    grids = {
+        name: {key: values for key, values in parsed(seed_of, build).items() if key not in presets}
+        for name, (build, presets) in builders.items()
+    }
     for key in given:
         if key not in of_log and not any(key in grid for grid in grids.values()):
-            raise InputError(f"The setting {key!r} applies to none of these policies.")
+            raise InputError(
+                f"The setting {key!r} applies to none of these policies, or each was given its own value."
+            )
     swept = [key for key in given if any(len(grid.get(key, ())) > 1 for grid in grids.values())]
 
     trials = []
