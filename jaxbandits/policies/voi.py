@@ -113,8 +113,8 @@ class ValuedFit(AroundFit):
         ties = state.ties
         if action.note is not None:  # later rounds count for more, as their θ̂ is better
             ties += (sum(jnp.outer(row, row) for row in action.note) - ties) * 2 / (context.round + 1)
-        fit = with_ridge_of(state, self.fit).update(state.fit, context, action, feedback)
-        return dataclasses.replace(state, fit=fit, ties=ties)
+        fit = self.fit if self.fit.discount is None else with_ridge_of(state, self.fit)
+        return dataclasses.replace(state, fit=fit.update(state.fit, context, action, feedback), ties=ties)
 
     def refit(self, state: ValuedState, history: Any, count: Array, setup: Setup) -> PriorState:
         if state.arm_covariance is not None:  # an agent learns C from the pools that it is given
