@@ -18,6 +18,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandits.core.version import library_versions
 from jaxbandits.execution.batches import Batch, recorded_rounds
 from jaxbandits.execution.blocks import Block, split
 from jaxbandits.execution.executor import Executor
@@ -110,7 +111,7 @@ def peak_gigabytes() -> float:
 
 def machine() -> Rows:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = {name: importlib.metadata.version(name) for name in ("jaxbandits", "jax", "numpy", "scipy")}
+    versions = library_versions() | {"scipy": importlib.metadata.version("scipy")}
     yield {
         "processor": names[0] if names else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),

@@ -1,6 +1,5 @@
 """Writing results so that a crash or a full disk leaves no half-written file under a real name."""
 
-import importlib.metadata
 import io
 import itertools
 import json
@@ -55,10 +54,6 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
     header = table.columns.astype(str).str.replace(_FORMULA, r"'\1", regex=True)
     text = table.replace(_FORMULA, r"'\1", regex=True).to_csv(index=False, header=list(header))
     write_atomically(path, text.encode())
-
-
-def library_versions() -> dict[str, str]:
-    return {name: importlib.metadata.version(name) for name in ("jaxbandits", "jax", "numpy")}
 
 
 def write_json(path: Path, content: object) -> None:

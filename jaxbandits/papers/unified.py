@@ -1,7 +1,6 @@
 """Figures 1 to 3 of the unified paper, on a click log, with ridges of 10."""
 
 import hashlib
-import importlib.metadata
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +9,7 @@ from matplotlib.figure import Figure
 import jaxbandits
 from jaxbandits.core import limits
 from jaxbandits.core.settings import whole
+from jaxbandits.core.version import VERSION
 from jaxbandits.io.files import read_bytes
 from jaxbandits.io.writing import prepare_folder, write_csv
 from jaxbandits.papers.request import FigureRequest
@@ -43,7 +43,7 @@ def _ranks(
         whole(1, limits.SEEDS)("seeds", 3 if request.seeds is None else request.seeds),
     )
     settings = {"ridge": 10, "seed": range(seeds), "sample_events": _SIZES[-1], **changes}
-    digest = hashlib.sha256(repr([importlib.metadata.version("jaxbandits"), models, settings]).encode())
+    digest = hashlib.sha256(repr([VERSION, models, settings]).encode())
     for file in filter(Path.is_file, [log, *sorted(log.rglob("*")), request.items or log]):
         digest.update(read_bytes(file))
     if not (path := request.out / "unified" / f"{digest.hexdigest()[:24]}.csv").exists():

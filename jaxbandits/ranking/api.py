@@ -13,12 +13,13 @@ import pandas as pd
 
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.settings import Point, grid_of, label_of, one_of, parse_settings
+from jaxbandits.core.version import library_versions
 from jaxbandits.data.logs import NOBODY, ClickLog, read_log
 from jaxbandits.data.synthetic_log import synthetic_log
 from jaxbandits.execution.executor import core_count
 from jaxbandits.io.progress import progress_bar
 from jaxbandits.io.tables import Source
-from jaxbandits.io.writing import library_versions, prepare_folder, write_csv, write_json
+from jaxbandits.io.writing import prepare_folder, write_csv, write_json
 from jaxbandits.ranking.baselines import BASELINES
 from jaxbandits.ranking.experiment import Experiment, ModelTrial, TrainingProtocol, TrialResult, needs_users
 from jaxbandits.ranking.metrics import summarize
