@@ -18,6 +18,7 @@ import pandas as pd
 
 from benchmarks import (
     accelerator,
+    agents,
     answers,
     cuda,
     dual,
@@ -54,6 +55,10 @@ OTHERS += [
     accelerator.graphs,
     tuning.tune,
     tuning.search,
+    tuning.reverse,
+    tuning.estimators,
+    agents.agents,
+    agents.agent_quality,
 ]
 PARTS = {part.__name__: part for part in USUAL + OTHERS}
 

@@ -32,7 +32,7 @@ class Program:
     def cost(self, computation: str, without: str = "") -> Counter[str]:
         """A branch counts at its dearest. A loop counts by its length or, if unknown, once and as a wait.
 
-        An update in place writes nothing. Loops under the scopes `without` count only as their own wait.
+        An update in place writes nothing. What stands under the scopes `without` counts only as a wait.
         """
         found: Counter[str] = Counter()
         for _, shape, operation, rest in self.instructions[computation]:
@@ -49,9 +49,8 @@ class Program:
                 found["waits"] += not trips
             elif operation in ("call", "conditional", "async-start"):
                 names = [name for name in re.findall(r"%[\w.-]+", rest) if name in self.instructions]
-                found.update(
-                    max((self.cost(name, without) for name in names), key=lambda cost: cost["kernels"])
-                )
+                costs = (self.cost(x, without) for x in names if not (without and self.scope(x, without)))
+                found.update(max(costs, key=lambda cost: cost["kernels"], default={}))
             elif operation not in _FREE and not operation.endswith("-done"):
                 found["kernels"] += 1
                 found["bytes"] += max(_bytes(shape) - self._in_place_bytes(shape, operation, rest), 0)

@@ -37,11 +37,11 @@ class Memory:
     checkpoint_seconds = math.inf
 
     def __init__(self, batch: Batch) -> None:
-        self.finals = np.zeros((batch.seeds, batch.lanes))
-        self.curves = np.zeros((batch.seeds, batch.lanes, len(recorded_rounds(batch.horizon))))
+        self.finals = np.zeros((batch.seeds, batch.columns))
+        self.curves = np.zeros((batch.seeds, batch.columns, len(recorded_rounds(batch.horizon))))
 
     def finish(self, block: Block, played: BlockProgress) -> None:
-        inside = slice(len(block.seeds)), slice(len(block.lanes))
+        inside = slice(len(block.seeds)), slice(len(block.columns))
         self.finals[block.window] = played.totals["regret"][inside]
         self.curves[block.window] = played.curves["regret"][inside]
 
@@ -61,7 +61,7 @@ def compiled(study: str, policy: str, *, seeds: int = 1, **changes: Any) -> Simu
 
 def play(simulation: Simulation) -> Memory:
     batch, executor = simulation.batch, Executor()
-    kept, blocks = Memory(batch), enumerate(split(batch.seeds, batch.lanes, simulation.shape))
+    kept, blocks = Memory(batch), enumerate(split(batch.seeds, batch.columns, simulation.shape))
     tasks = [
         (executor.device(i), partial(simulation.play, block, executor.device(i), kept, executor))
         for i, block in blocks

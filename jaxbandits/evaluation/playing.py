@@ -60,9 +60,9 @@ class _Judging(Generic[T]):
         """An evaluation that is interrupted starts again."""
 
     def finish(self, block: Block, played: BlockProgress) -> None:
-        for lane, job in enumerate(self.batch.jobs[block.lanes.start : block.lanes.stop]):
-            measures = {name: values[0, lane] for name, values in played.curves.items()}
-            counts = {name: values[0, lane].tolist() for name, values in played.diagnostics.items()}
+        for column, job in enumerate(self.batch.jobs[block.columns.start : block.columns.stop]):
+            measures = {name: values[0, column] for name, values in played.curves.items()}
+            counts = {name: values[0, column].tolist() for name, values in played.diagnostics.items()}
             self.verdicts[job] = self.judge(job, measures, counts)
 
 
@@ -71,14 +71,14 @@ def _simulation(batch: Batch, platform: str) -> Simulation:
     assert isinstance(setup, LoggedRows)
     rows = batch.horizon * (setup.items if isinstance(policy, Replay) else 1)
     row_cost = _ROUND_COST + setup.items * (setup.context_dimension**2 + setup.item_dimension**2)
-    batch.effort = Effort.LEAST if batch.lanes * rows * row_cost < _SMALL_COST else Effort.FULL
+    batch.effort = Effort.LEAST if batch.columns * rows * row_cost < _SMALL_COST else Effort.FULL
     if isinstance(policy, Replay):
-        # On a CPU all lanes would wait for the last to find its row, and a window fills the registers.
-        return Simulation(batch, (1, 1 if platform == "cpu" else min(batch.shape[1], batch.lanes)))
+        # On a CPU all columns would wait for the last to find its row, and a window fills the registers.
+        return Simulation(batch, (1, 1 if platform == "cpu" else min(batch.shape[1], batch.columns)))
     assert isinstance(policy, Progressive)
-    lanes = min(batch.shape[1], batch.lanes)
-    size = 16 * lanes * np.size(policy.explorations) * batch.horizon
-    return Simulation(batch, shrunk((1, lanes), max(size / MEASURE_BYTES, 1)))
+    columns = min(batch.shape[1], batch.columns)
+    size = 16 * columns * np.size(policy.explorations) * batch.horizon
+    return Simulation(batch, shrunk((1, columns), max(size / MEASURE_BYTES, 1)))
 
 
 def play_jobs(jobs: Sequence[Job], judge: Judge[T], bar: Progress) -> dict[Job, T]:
@@ -96,7 +96,7 @@ def play_jobs(jobs: Sequence[Job], judge: Judge[T], bar: Progress) -> dict[Job, 
         blocks = [
             (simulation, block)
             for simulation in coming
-            for block in split(1, simulation.batch.lanes, simulation.shape)
+            for block in split(1, simulation.batch.columns, simulation.shape)
         ]
         placed = [(*pair, executor.device(place)) for place, pair in enumerate(blocks)]
         needed = {

@@ -48,7 +48,7 @@ class Batch:
     ) -> None:
         self.jobs, first, device = jobs, jobs[0], device or jax.local_devices()[0]
         self.environment, self.users, self.seeds = first.environment, first.users, first.seeds
-        self.lanes, self.float64, self.code_hash = len(jobs) * first.users, first.float64, first.code_hash
+        self.columns, self.float64, self.code_hash = len(jobs) * first.users, first.float64, first.code_hash
         self.label = first.label if len(jobs) == 1 else f"{first.name} ({len(jobs):,} points)"
         self.horizon, self.budget = len(first.questions), budget or memory_budget(device)
         self._leaves = [
@@ -59,8 +59,8 @@ class Batch:
 
         self.capacity = observations = self.horizon + int(first.questions.sum())
         steps = (
-            len(split(self.seeds, self.lanes, SMALL_SHAPE)) * observations
-            if self.lanes * self.seeds < _SMALL_STEPS
+            len(split(self.seeds, self.columns, SMALL_SHAPE)) * observations
+            if self.columns * self.seeds < _SMALL_STEPS
             else math.inf
         )
         is_small = (
@@ -69,7 +69,7 @@ class Batch:
             and first.environment.setup.pool_size * first.dimension <= _SMALL_POOL
             and not is_wide(first.dimension)
         )
-        is_brief = self.lanes * self.seeds * observations < _BRIEF_STEPS
+        is_brief = self.columns * self.seeds * observations < _BRIEF_STEPS
         self.effort = Effort.LEAST if is_small else Effort.SOME if is_brief else Effort.FULL
         if not first.code_hash:  # a user's policy may read its capacity, so that is exact
             self.capacity = max(observations, _SMALL_STEPS if is_small else self.horizon + room)
@@ -81,7 +81,9 @@ class Batch:
                 else size_for(run_bytes, parts, self.capacity)
             )
         require_room(self.label, self.run_bytes, self.budget)
-        self.shape = block_shape(self.seeds, self.lanes, self.run_bytes, device, self.budget, first.dimension)
+        self.shape = block_shape(
+            self.seeds, self.columns, self.run_bytes, device, self.budget, first.dimension
+        )
         self.shape = (
             SMALL_SHAPE if is_small and self.run_bytes * math.prod(SMALL_SHAPE) < self.budget else self.shape
         )
@@ -91,7 +93,7 @@ class Batch:
         return Timetable(self.jobs[0].policy, self.jobs[0].questions)
 
     def blocks(self) -> list[Block]:
-        return split(self.seeds, self.lanes, self.shape)
+        return split(self.seeds, self.columns, self.shape)
 
     def runs(self, block: Block) -> Runs:
         seeds, columns = (members.squeeze() for members in block.members())
@@ -102,7 +104,7 @@ class Batch:
 
     def runs_of(self, block: Block) -> tuple[np.ndarray, ...]:
         """The job, seed and user of each of the block's runs, with seeds as the slower axis."""
-        seeds, columns = (axis.ravel() for axis in np.meshgrid(block.seeds, block.lanes, indexing="ij"))
+        seeds, columns = (axis.ravel() for axis in np.meshgrid(block.seeds, block.columns, indexing="ij"))
         return columns // self.users, seeds, columns % self.users
 
     @property

@@ -23,19 +23,19 @@ class Block:
     """A block at the edge of the study repeats its last seed or column, so all have one shape."""
 
     seeds: range
-    lanes: range
+    columns: range
     shape: tuple[int, int]
 
     def members(self) -> tuple[np.ndarray, ...]:
         return tuple(
             np.minimum(np.arange(part.start, part.start + size, dtype=np.int32), part.stop - 1)
-            for part, size in zip((self.seeds, self.lanes), self.shape, strict=True)
+            for part, size in zip((self.seeds, self.columns), self.shape, strict=True)
         )
 
     @property
     def window(self) -> tuple[slice, slice]:
         """Its place in an array [seeds, columns]."""
-        return slice(self.seeds.start, self.seeds.stop), slice(self.lanes.start, self.lanes.stop)
+        return slice(self.seeds.start, self.seeds.stop), slice(self.columns.start, self.columns.stop)
 
     def without_seeds(self, done: np.ndarray) -> "Block":
         """Less the leading seeds that a smaller study has finished. `done` is [seeds, columns]."""
@@ -43,18 +43,18 @@ class Block:
         if not skipped:
             return self
         seeds = self.seeds[skipped:]
-        return Block(seeds, self.lanes, (len(seeds), self.shape[1]))
+        return Block(seeds, self.columns, (len(seeds), self.shape[1]))
 
     def pieces(self, shape: tuple[int, int]) -> list["Block"]:
         return [
-            Block(self.seeds[seed : seed + shape[0]], self.lanes[column : column + shape[1]], shape)
+            Block(self.seeds[seed : seed + shape[0]], self.columns[column : column + shape[1]], shape)
             for seed in range(0, len(self.seeds), shape[0])
-            for column in range(0, len(self.lanes), shape[1])
+            for column in range(0, len(self.columns), shape[1])
         ]
 
     @property
     def runs(self) -> int:
-        return len(self.seeds) * len(self.lanes)
+        return len(self.seeds) * len(self.columns)
 
 
 def block_shape(

@@ -32,7 +32,7 @@ def _done_in(batch: Batch, places: Mapping[str, int], finished: FinishedRuns) ->
     points = np.full(len(places), -1)
     points[[places[job.key] for job in batch.jobs]] = range(len(batch.jobs))
     rows = finished.rows[points[finished.rows["job"]] >= 0]
-    done = np.zeros((batch.seeds, batch.lanes), bool)
+    done = np.zeros((batch.seeds, batch.columns), bool)
     done[rows["seed"], points[rows["job"]] * batch.users + rows["user"]] = True
     return done
 

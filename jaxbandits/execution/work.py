@@ -37,10 +37,10 @@ class Work:
 
     def _name(self, block: Block) -> str:
         batch = self.simulation.batch
-        first, last = block.lanes[0] // batch.users, block.lanes[-1] // batch.users
+        first, last = block.columns[0] // batch.users, block.columns[-1] // batch.users
         keys = [job.key for job in batch.jobs[first : last + 1]]
         return digest_of(
-            keys, batch.users, block.lanes[0] % batch.users, len(block.lanes), block.seeds, block.shape
+            keys, batch.users, block.columns[0] % batch.users, len(block.columns), block.seeds, block.shape
         )
 
     def recall(self, block: Block, states: Callable[[], Sequence[np.ndarray]]) -> BlockProgress | None:
@@ -58,7 +58,9 @@ class Work:
         points, seeds, users = (column[new] for column in batch.runs_of(block))
 
         def by_run(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-            inside = {name: values[: len(block.seeds), : len(block.lanes)] for name, values in arrays.items()}
+            inside = {
+                name: values[: len(block.seeds), : len(block.columns)] for name, values in arrays.items()
+            }
             return {
                 name: values.reshape(block.runs, *values.shape[2:])[new] for name, values in inside.items()
             }
