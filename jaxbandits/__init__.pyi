@@ -11,6 +11,7 @@ from .core.records import Context as Context
 from .core.records import Feedback as Feedback
 from .core.records import Offer as Offer
 from .data.problem import Problem as Problem
+from .engine.step import StoppingRule as StoppingRule
 from .environments.catalogue import make_setup as make_setup
 from .evaluation.api import Evaluation as Evaluation
 from .evaluation.api import evaluate as evaluate

@@ -9,11 +9,11 @@ from jax import Array
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.pytree import floats, pytree, static
 from jaxbandits.core.records import NOTHING, Action, Context, Feedback, Rules, Setup
-from jaxbandits.core.settings import CHANCE, Setting, built_on, choice
+from jaxbandits.core.settings import CHANCE, NOT_NEGATIVE, Setting, built_on, choice
 from jaxbandits.environments.rules import rules_of
 from jaxbandits.environments.users import Parts, Truth, Users
 from jaxbandits.numerics.indexing import take
-from jaxbandits.numerics.sampling import uniform
+from jaxbandits.numerics.sampling import normal, uniform
 from jaxbandits.preferences.links import USER_LINKS, LinkName
 
 
@@ -21,6 +21,7 @@ from jaxbandits.preferences.links import USER_LINKS, LinkName
 class DuelingUsers(Users):
     link: str = static()
     ties: Array | None
+    click_noise: Array | None = None  # makes a click a Gaussian reward
 
     @property
     def setup(self) -> Setup:
@@ -30,6 +31,9 @@ class DuelingUsers(Users):
         utilities, noise = self._shown_utilities(truth, context, action), uniform(key)
         if action.kind == "click":
             tie = None if self.ties is None else jnp.array(False)
+            if self.click_noise is not None:
+                reward = utilities[0] + self.click_noise * normal(key)
+                return Feedback(jnp.where(reward > 0, 0, NOTHING), reward, tie)
             return Feedback(jnp.where(noise < jax.nn.sigmoid(utilities[0]), 0, NOTHING), tie=tie)
         if action.kind != "pair":
             raise InputError(f"Users in a duel study answer clicks and pairs, not the kind {action.kind!r}.")
@@ -64,5 +68,9 @@ def dueling_users(
     link: LinkName = "sigmoid",
     user_link: Annotated[str | None, choice(USER_LINKS, "The users' link, if not the fit's")] = None,
     ties: Annotated[float, Setting(CHANCE, "The chance that a duel of equal arms is a draw")] = 0.0,
+    click_noise: Annotated[
+        float | None, Setting(NOT_NEGATIVE, "σ: makes a click the reward x·θ* + N(0, σ²)")
+    ] = None,
 ) -> DuelingUsers:
-    return DuelingUsers(*parts, user_link or link, floats(ties) if ties else None, rules=rules)
+    deviation = None if click_noise is None else floats(click_noise)
+    return DuelingUsers(*parts, user_link or link, floats(ties) if ties else None, deviation, rules=rules)

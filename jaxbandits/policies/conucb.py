@@ -16,7 +16,7 @@ from jaxbandits.core.settings import FRACTION, NOT_NEGATIVE, Setting, built_on
 from jaxbandits.numerics import gram
 from jaxbandits.numerics.sampling import pick_best, split
 from jaxbandits.policies.learner import Learner
-from jaxbandits.policies.linucb import Ridge, click_on_best
+from jaxbandits.policies.linucb import Ridge, click_moment, click_on_best
 from jaxbandits.policies.settings import Exploration, Regularization
 
 
@@ -73,10 +73,10 @@ class TwoLevelRidge:
     ) -> TwoLevelState:
         shown = context.shown(action)
         if not action.is_question:
-            moment = jnp.where(feedback.chosen == 0, self.mix * shown[0], 0)
+            moment = click_moment(self.mix * shown[0], feedback)
             return dataclasses.replace(state, arms=state.arms.add(jnp.sqrt(self.mix) * shown, moment))
         if action.kind == "click":
-            moment = jnp.where(feedback.chosen == 0, shown[0], 0)
+            moment = click_moment(shown[0], feedback)
             return dataclasses.replace(state, key_terms=state.key_terms.add(shown, moment))
         rows = jnp.where(feedback.chosen == 0, shown, shown[::-1])
         if self.store_difference:

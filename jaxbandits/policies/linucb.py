@@ -26,6 +26,11 @@ def click_on_best(key: Array, scores: Array, context: Context) -> Action:
     return Action.showing([pick_best(key, scores, context.offer.usable)], "click")
 
 
+def click_moment(row: Array, feedback: Feedback) -> Array:
+    """row·target, where the target is the reward if there is one, and otherwise 1 for a click."""
+    return jnp.where(feedback.chosen == 0, row, 0) if feedback.reward is None else feedback.reward * row
+
+
 @pytree
 class Ridge:
     whitener: Array  # [d, d]
@@ -57,7 +62,7 @@ class LeastSquares:
     def update(self, state: Ridge, context: Context, action: Action, feedback: Feedback) -> Ridge:
         shown, won = context.shown(action), feedback.chosen == 0
         if action.kind == "click":
-            return state.add(shown, won * shown[0])
+            return state.add(shown, click_moment(shown[0], feedback))
         target = won - 0.5 if feedback.tie is None else jnp.where(feedback.tie, 0, won - 0.5)
         return state.add(shown[:1] - shown[1:], target * (shown[0] - shown[1]))
 

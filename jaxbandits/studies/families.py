@@ -91,5 +91,5 @@ SETTINGS = settings_of(*POLICIES.values()) | PART_SETTINGS | WORLD_SETTINGS
 """For `list` and for spelling. A value is checked by the setting's owner."""
 
 LATER_SETTINGS: dict[str, object] = dict.fromkeys(["delay", "corruption", "question_cost", "clusters"], 0)
-LATER_SETTINGS |= {"discount": None, "may_decline": True, "sharing": "hierarchical"}
+LATER_SETTINGS |= {"click_noise": None, "discount": None, "may_decline": True, "sharing": "hierarchical"}
 """Runs were stored before these existed. A job leaves out these defaults, so that those runs' keys stand."""

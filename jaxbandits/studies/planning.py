@@ -27,7 +27,7 @@ from jaxbandits.environments.duels import DuelingUsers
 from jaxbandits.policies.parts import with_parts
 from jaxbandits.policies.schedules import questions_of, schedule_named
 from jaxbandits.policies.taste_prior import check_resemblance
-from jaxbandits.studies.families import WORLD_SETTINGS, RunSettings
+from jaxbandits.studies.families import LATER_SETTINGS, WORLD_SETTINGS, RunSettings
 from jaxbandits.studies.files import BUILTIN_STUDIES, load_study
 from jaxbandits.studies.study import Study, amend, spelt
 from jaxbandits.studies.user_code import PARTS, REGRETS, check_columns, program_hash
@@ -85,7 +85,9 @@ class Job:
         # The code's hash covers a user's own metrics, but not which built-in one stands behind a name.
         metrics = [name if code or f is METRICS.get(name) else [name, f.__name__] for name, f in self.metrics]
         origin, horizon = self.origin or self.name, len(self.questions)
-        identity = [NUMBERS_SINCE, origin, self.settings, horizon, self.data_hash + code, *metrics]
+        defaults = [*LATER_SETTINGS.items(), ("discount", 1)]
+        settings = {key: value for key, value in self.settings.items() if (key, value) not in defaults}
+        identity = [NUMBERS_SINCE, origin, settings, horizon, self.data_hash + code, *metrics]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -110,7 +112,7 @@ def build_policy(study: Study, name: str, point: Point) -> Policy:
 
 def _user_count(study: Study, world: World) -> int:
     everyone = user_count(world.environment)
-    if isinstance(world.environment.setup, Population):
+    if isinstance(setup := world.environment.setup, Population) or setup.visitors:
         return 1
     if (users := everyone if study.everyone else study.users or everyone) > everyone:
         raise InputError(f"users is {users}, but the problem has only {everyone}.")

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import expit
+from scipy.stats import kstest
 
 import jaxbandits
 from jaxbandits import Action, InputError, pytree
@@ -79,6 +80,7 @@ def whole_run(policy, users, questions=QUESTIONS):
     metrics = (
         ("arms", lambda moment: moment.context.offer.arms[moment.action.index]),
         ("pool", lambda moment: moment.context.offer.arms),
+        ("reward", lambda moment: moment.feedback.reward),
         ("chosen", lambda moment: moment.feedback.chosen),
     )
     asked = (("condition", lambda moment: moment.action.condition),)
@@ -254,3 +256,24 @@ def test_a_stopped_study_with_memory_resumes_to_the_same_bits(tmp_path, monkeypa
     resumed = jaxbandits.run("duel-synthetic", **options, out=tmp_path)
     assert any("checkpoint" in note for note in resumed.notes)
     assert resumed.runs.equals(whole.runs) and resumed.curves.equals(whole.curves)
+
+
+def test_a_default_that_is_spelt_out_has_the_same_key_and_a_crowd_takes_users():
+    def key(**settings):
+        return (
+            plan_named("duel-synthetic", data=PROBLEM, policies=["conduel"], settings=SMALL | settings)
+            .jobs[0]
+            .key
+        )
+
+    assert key() == key(delay=0, corruption=0, question_cost=0, discount=1) != key(delay=1)
+    job = plan_named("duel-crowd", users=7, settings={"arm_count": 30, "key_term_count": 12}).jobs[0]
+    assert (job.users, job.environment.setup.visitors) == (1, 7)
+
+
+def test_gaussian_clicks_have_their_noise_and_linucb_is_their_ridge_fit(float64):
+    last, (rounds, _) = whole_run(policy_named("linucb"), users_of(click_noise=0.3), np.zeros(2000, int))
+    rows, rewards, state = PROBLEM.arms[rounds["arms"][:, 0]], rounds["reward"], last.run_state.state
+    assert kstest(rewards - rows @ PROBLEM.users[2], "norm", (0, 0.3)).pvalue > 0.01
+    expected = np.linalg.solve(np.eye(rows.shape[1]) + rows.T @ rows, rewards @ rows)
+    np.testing.assert_allclose(state.whitener.T @ state.whitener @ state.moment, expected, atol=1e-9)
