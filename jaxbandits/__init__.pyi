@@ -21,6 +21,7 @@ from .library.agent import Agent as Agent
 from .library.making import make_environment as make_environment
 from .library.making import make_policy as make_policy
 from .library.making import utility_environment as utility_environment
+from .library.running import run as run
 from .library.simulation import simulate as simulate
 from .numerics.kernels import Kernel as Kernel
 from .numerics.sampling import pick_best as pick_best
@@ -31,7 +32,6 @@ from .preferences.fitting import fit_duels as fit_duels
 from .ranking.api import Ranking as Ranking
 from .ranking.api import rank as rank
 from .ranking.recommender import Recommender as Recommender
-from .results.api import run as run
 from .results.results import Results as Results
 from .results.results import report as report
 from .studies.checking import check_environment as check_environment

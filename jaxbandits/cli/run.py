@@ -50,7 +50,7 @@ def run(
 ) -> None:
     """Run a study, or go on with it; print its regrets, and save its tables and figure."""
     from jaxbandits.cli import printing, runtime
-    from jaxbandits.results import api
+    from jaxbandits.library import running
 
     out = out or Path("results") / Path(study).stem
     changes: dict[str, Any] = {"data": data, "policies": policy or None, "users": users, "seeds": seeds}
@@ -58,14 +58,16 @@ def run(
     changes |= {"environment": environment, "metrics": metric or None}
     runtime.share_the_gpu()
     if dry_run:
-        _print_estimate(api.prepare(study, out, shard, **changes))
+        _print_estimate(running.prepare(study, out, shard, **changes))
         return
     runtime.shorten_tracing()
     if distributed or coordinator or process:
         runtime.join_processes(coordinator, process)
     try:
         with printing.warnings_as_notes():
-            results = api.run(study, **changes, out=out, shard=shard, checkpoint_seconds=checkpoint_seconds)
+            results = running.run(
+                study, **changes, out=out, shard=shard, checkpoint_seconds=checkpoint_seconds
+            )
     except KeyboardInterrupt:
         print(
             f"Stopped. Finished work is kept in {out}, and the same command goes on from there.",

@@ -5,7 +5,7 @@ forwards with `__getattr__`.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, TypeGuard, TypeVar, runtime_checkable
 
 import jax
 from jax import Array
@@ -70,6 +70,11 @@ class HasEstimator:
     """A policy whose state is that of its `estimator`, which may refit and diagnose in its place."""
 
     estimator: object
+
+
+def provides(thing: object, ability: Callable[..., State]) -> TypeGuard[State]:
+    """Whether it has a protocol's members. On Python 3.12 `isinstance` misses those that are forwarded."""
+    return all(hasattr(thing, name) for name in vars(ability) if not name.startswith("_"))
 
 
 def _learning_part(policy: object) -> Any:

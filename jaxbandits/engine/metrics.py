@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.protocols import MeasuresError
+from jaxbandits.core.protocols import MeasuresError, provides
 from jaxbandits.core.records import Action, Population
 from jaxbandits.engine.blame import blaming
 from jaxbandits.engine.conformance import first_step
@@ -19,7 +19,7 @@ from jaxbandits.preferences.assortments import optimal_set
 def estimation_error(moment: Moment) -> Array:
     """‖θ̂ − θ*‖; for a population, the root mean square error of this visit's scores."""
     error = None
-    if isinstance(moment.environment, MeasuresError):
+    if provides(moment.environment, MeasuresError):
         error = moment.environment.error(moment.truth, moment.context, moment.estimate)
     if error is None:
         raise Unmeasurable("The environment has no true θ.")

@@ -21,6 +21,7 @@ from jaxbandits.core.protocols import (
     asker,
     asks,
     inspected,
+    provides,
     refitter,
     truth_at,
 )
@@ -65,11 +66,7 @@ class Run:
     @property
     def splits_regret(self) -> bool:
         """Whether a round's "regret" is first its value, which the rollout then subtracts from the best."""
-        environment = self.environment
-        if isinstance(environment, ChoosingUsers) and type(environment) is not ChoosingUsers:
-            return False  # a subclass may have changed `regrets`
-        is_plain = not isinstance(environment, Reacts) and environment.setup.rules.question_cost is None
-        return isinstance(environment, SplitsRegret) and is_plain
+        return type(self.environment) is ChoosingUsers and self.environment.setup.rules.question_cost is None
 
     def key(self, stream: ArrayLike, count: ArrayLike = 0) -> Array:
         return stream_key(stream, self.seed, self.user, count)
@@ -80,7 +77,7 @@ class Run:
 
     def draw(self, round: Array) -> PyTree:
         """The environment's randomness in a round, which all users of a seed share."""
-        is_fixed = isinstance(self.environment, FixesOffer) and self.environment.fixed_offer
+        is_fixed = provides(self.environment, FixesOffer) and self.environment.fixed_offer
         count = jnp.ones_like(round) if is_fixed else round
         return self.environment.draw(stream_key(Stream.OFFER, self.seed, count=count))
 
@@ -156,7 +153,7 @@ class StoppingRule:
 
 
 def _utilities(environment: Environment, truth: PyTree, context: Context) -> Array:
-    if not isinstance(environment, HasUtilities):
+    if not provides(environment, HasUtilities):
         raise Unmeasurable("The environment has no method `utilities`.")
     return environment.utilities(truth, context.offer)
 
@@ -200,7 +197,7 @@ def _exchange(
 def first_truth(run: Run, state: PyTree, capacity: int) -> PyTree:
     """What `RunState.truth` starts as: the environment's truth, within a ledger if the run needs one."""
     truth, rules, zero = as_arrays(run.truth()), run.setup.rules, jnp.int32(0)
-    corrupts = rules.corruption is not None and isinstance(run.environment, HasUtilities)
+    corrupts = rules.corruption is not None and provides(run.environment, HasUtilities)
     if run.has_user_code and rules.corruption is not None and not corrupts:
         raise InputError("corruption needs an environment with the method `utilities`.")
 
@@ -237,7 +234,7 @@ def step(run: Run, before: RunState, turn: Turn, is_question: bool) -> tuple[Run
 
     # The environment learns what its user answered. The policy may be told otherwise, later, or not at all.
     is_told = action.condition
-    if isinstance(environment, Reacts):
+    if provides(environment, Reacts):
         reacted = _only_if(
             is_told, lambda old: environment.update(old, context, action, feedback), ledger.truth
         )

@@ -13,7 +13,7 @@ from jaxbandits.core.settings import CHANCE, NOT_NEGATIVE, Setting, built_on, ch
 from jaxbandits.environments.rules import rules_of
 from jaxbandits.environments.users import Parts, Truth, Users
 from jaxbandits.numerics.indexing import take
-from jaxbandits.numerics.sampling import normal, uniform
+from jaxbandits.numerics.sampling import normal, shortfall, uniform
 from jaxbandits.preferences.links import USER_LINKS, LinkName
 
 
@@ -50,8 +50,7 @@ class DuelingUsers(Users):
     def regrets(self, truth: Truth, context: Context, action: Action) -> dict[str, Array]:
         """Eq. 5, and the regrets of the better (weak) and the worse (strong) arm played."""
         utilities = self.utilities(truth, context.offer)
-        # Two fused copies of a utility can round differently.
-        shortfalls = jnp.maximum(utilities.max() - take(utilities, action.index), 0)
+        shortfalls = shortfall(utilities.max(), take(utilities, action.index))
         first, last = shortfalls[0], shortfalls[-1]
         return {
             "regret": (first + last) / 2,

@@ -11,7 +11,7 @@ from jaxbandits.core.pytree import Scalar, pytree, static
 from jaxbandits.core.records import NOTHING, Action, Context, Feedback, Offer, Population
 from jaxbandits.core.settings import NOT_NEGATIVE, Dimension, Setting, whole
 from jaxbandits.numerics.indexing import take
-from jaxbandits.numerics.sampling import normal, sample_distinct, split, uniform
+from jaxbandits.numerics.sampling import normal, sample_distinct, shortfall, split, uniform
 
 _BIAS_DEVIATION = 0.2
 
@@ -78,8 +78,7 @@ class Visitors:
 
     def regrets(self, truth: Interests, context: Context, action: Action) -> dict[str, Array]:
         expected = self._expected_rewards(truth, context)
-        # Two fused copies of the scores can round differently.
-        return {"regret": jnp.maximum(expected.max() - take(expected, action.index[0]), 0)}
+        return {"regret": shortfall(expected.max(), take(expected, action.index[0]))}
 
 
 def visitors(

@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.protocols import MeasuresError, inspected
+from jaxbandits.core.protocols import MeasuresError, inspected, provides
 from jaxbandits.core.records import NOTHING, Setup
 from jaxbandits.core.settings import whole
 from jaxbandits.engine.history import self_contained
@@ -37,7 +37,7 @@ def _log(moment: Moment) -> dict[str, Array]:
         **inspected(moment.policy, moment.state_before, context),
         "reward": feedback.reward,
     }
-    if (estimate := seen.get("estimate")) is not None and isinstance(moment.environment, MeasuresError):
+    if (estimate := seen.get("estimate")) is not None and provides(moment.environment, MeasuresError):
         seen["estimation_error"] = moment.environment.error(moment.truth, context, estimate)
     arms = None if action.is_question else context.offer.arms
     ids = jnp.where(action.mask, action.index if arms is None else arms[action.index], NOTHING)

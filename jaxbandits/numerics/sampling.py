@@ -138,6 +138,12 @@ class RandomOrder(NamedTuple):
         return jax.lax.scan(take, jax.lax.stop_gradient(scores), length=count)[1]
 
 
+def shortfall(best: Array, values: Array) -> Array:
+    """best − values, and 0 for a tie: XLA may work out one number twice, and round it differently."""
+    gaps = best - values
+    return jnp.where(gaps <= TIE_ULPS * jnp.finfo(gaps.dtype).eps * jnp.abs(best), 0, gaps)
+
+
 def pick(key: Array, mask: Array) -> Array:
     """A uniformly random position where mask[n] is True; −1 if there is none."""
     return RandomOrder.of(key, len(mask)).first(mask)

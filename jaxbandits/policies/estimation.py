@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Annotated, Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -86,24 +85,6 @@ class MaximumLikelihood:
         radius = self.exploration * self.schedule(context) if self.schedule else self.exploration
         whitener = state.hessian_whitener if self.kappa is None else state.gram_whitener
         return Belief(state.theta, whitener, radius, state.hessian_whitener)
-
-    def sensitive_belief(self, state: FitState, context: Context) -> Belief:
-        """The belief, with the derivatives that it has in this estimator's numbers for a fixed history."""
-
-        if self.discount is not None or not isinstance(state, FitState):
-            raise InputError(
-                "The score estimator takes no discount and no crowd. Use the estimator 'smoothed'."
-            )
-
-        def change(value: Scalar) -> Scalar:
-            return value - jax.lax.stop_gradient(value)
-
-        belief, posterior = self.belief(state, context), state.hessian_whitener
-        # dθ̂ = −H⁻¹·dλ·θ̂, and d(M⁻¹) = −M⁻¹·d(λ/κ)·M⁻¹, which is a change of W by half as much.
-        theta = state.theta - posterior.T @ (posterior @ (change(self.regularization) * state.theta))
-        root = state.gram_whitener
-        whitener = root - (root * change(self.regularization / self.kappa)) @ (root.T @ root) / 2
-        return Belief(theta, whitener, belief.radius, posterior)
 
     def diagnostics(self, state: FitState) -> dict[str, Array]:
         return {"unconverged_fits": state.unconverged_fits}

@@ -10,7 +10,7 @@ from jaxbandits.execution import programs, simulation
 SMALL = {"dimension": 2, "pool_size": 5, "arm_count": 20, "key_term_count": 6}  # they compile sooner
 CASES = {
     "conduel": ("duel-synthetic", SMALL),
-    "conmnl": ("assortment-synthetic", SMALL | {"assortment_size": 2}),
+    "conmnl": ("assortment-synthetic", SMALL | {"assortment_size": 2, "revenue": "random"}),
 }
 
 

@@ -28,7 +28,7 @@ from jaxbandits.execution import batches, executor, store
 from jaxbandits.execution.simulation import Simulation
 from jaxbandits.execution.sweep import Sweep
 from jaxbandits.io.progress import progress_bar
-from jaxbandits.results.api import prepare
+from jaxbandits.library.running import prepare
 
 STUDY = """
 policies = ["conduel"]

@@ -13,7 +13,7 @@ import pytest
 
 import jaxbandits
 from jaxbandits import Action, InputError, SimulationError, check_policy, pytree, static
-from jaxbandits.results.api import prepare
+from jaxbandits.library.running import prepare
 from jaxbandits.studies.families import FAMILIES
 from jaxbandits.studies.planning import plan_named
 from tests.studies.user_things import Embedded
