@@ -22,7 +22,12 @@ os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
 time.perf_counter = time.process_time
 import jaxbandits
 for line in sys.stdin:
-    row = jaxbandits.run(**json.loads(line)).summary.iloc[0]
+    try:
+        row = jaxbandits.run(**json.loads(line)).summary.iloc[0]
+    except jaxbandits.InputError as error:  # such as a policy that this version lacks
+        print(error, file=sys.stderr)
+        print("[NaN, NaN, NaN, NaN]", flush=True)
+        continue
     cost = 1e6 * row.seconds / row.runs / row.horizon
     print(json.dumps([cost, row.regret, row.regret_se, row.compile_seconds]), flush=True)
 """
