@@ -78,7 +78,10 @@ def columns(vectors: Array) -> Array:
 
 @jax.jit
 def product(matrix: Array, other: Array) -> Array:
-    """matrix[m, d] @ other[d, n]. Written out as in `inner`, it takes a CPU two thirds of the time."""
+    """matrix[m, d] @ other[d, n]. Written out as in `inner`, it takes a CPU two thirds of the time.
+
+    XLA repeats it in each use, so it suits a result that is used once, or that enters a loop.
+    """
     if len(other) > MOST_WRITTEN_OUT:
         return matrix @ other
 

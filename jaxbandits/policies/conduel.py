@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla import for_any_run, maximum
+from jaxbandits._xla import for_any_run, maximum, product
 from jaxbandits.core.pytree import Scalar, pytree
 from jaxbandits.core.records import Action, Belief, Context
 from jaxbandits.core.settings import built_on, choice
@@ -51,7 +51,12 @@ class Candidates(NamedTuple):
     @classmethod
     def of(cls, belief: Belief, context: Context) -> "Candidates":
         pool, belief = jax.lax.stop_gradient((context.offer.features, belief))  # a choice has no derivative
-        return cls(Points.of(pool, belief.whitener), belief.theta @ pool.T, belief.radius, context.offer.mask)
+        return cls(
+            Points.of(pool, belief.whitener, product),
+            belief.theta @ pool.T,
+            belief.radius,
+            context.offer.mask,
+        )
 
     def meet(self, arm: Array, distances: Array) -> tuple[Array, Array]:
         """The mask [pool] of the arms that `arm` does not beat, and whether it is a candidate itself."""

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandits._xla import MOST_WRITTEN_OUT, columns, inner, product
+from jaxbandits._xla import MOST_WRITTEN_OUT, columns, inner
 from jaxbandits.numerics.sampling import RandomOrder
 
 _PAIRS_AT_ONCE = 2**16
@@ -20,9 +20,11 @@ class Points(NamedTuple):
     squared_lengths: Array | None  # [n]; kept with many features, where a distance is found by a product
 
     @classmethod
-    def of(cls, vectors: Array, whitener: Array) -> "Points":
+    def of(
+        cls, vectors: Array, whitener: Array, multiply: Callable[[Array, Array], Array] = jnp.matmul
+    ) -> "Points":
         """Whitens vectors[n, d], less the first, so that an offset that they share costs no digits."""
-        points = product(whitener, columns(vectors - vectors[0]))
+        points = multiply(whitener, columns(vectors - vectors[0]))
         return cls(points, inner(points, points) if len(points) > MOST_WRITTEN_OUT else None)
 
     @property
