@@ -80,7 +80,9 @@ class Program:
 
     def round(self) -> tuple[Counter[str], Counter[str]]:
         """The cost of a round, with the wait of its loop; and of a stretch, without its inner loops."""
-        ((stretch, line),) = (loop for loop in self._loops().values() if self._is_over("round", *loop))
+        # A loop within a round can look the same, where the compiler has dropped the names around it.
+        loops = (loop for loop in self._loops().values() if self._is_over("round", *loop))
+        stretch, line = max(loops, key=lambda loop: self.cost(_bodies(loop[1])[0])["kernels"])
         parts = (self.cost(part) for part in re.findall(r"(?:body|condition)=(%[\w.-]+)", line))
         return sum(parts, Counter(waits=1)), self.cost(stretch, "round|question|refit")
 
