@@ -40,17 +40,13 @@ def split(key: Array, count: int = 2) -> Array:
     return key_from(bits(key, count, 2))
 
 
-def _open_unit(key: Array, *shape: int) -> Array:
-    """Uniform between 0 and 1, never either. It is float32, so that both precisions see the same numbers."""
-    return ((bits(key, *shape) >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
-
-
 def uniform(key: Array, *shape: int) -> Array:
-    return _open_unit(key, *shape).astype(float)
+    """Between 0 and 1, never either. It has 23 bits, so that both precisions see the same numbers."""
+    return ((bits(key, *shape) >> 9).astype(jnp.int32).astype(float) + 0.5) * 2.0**-23
 
 
 def normal(key: Array, *shape: int) -> Array:
-    return (math.sqrt(2) * jax.lax.erf_inv(2 * _open_unit(key, *shape) - 1)).astype(float)
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, *shape) - 1)
 
 
 def gumbel(key: Array, *shape: int) -> Array:

@@ -110,16 +110,17 @@ def test_negated_features_leave_the_regret_as_it_is(dimension):
 
 
 _WITH_A_TABLE = """
-import resource, numpy as np, jaxbandits
+from benchmarks.measuring import peak_gigabytes
+import numpy as np, jaxbandits
 from tests.studies.user_things import Embedded
 table = np.random.default_rng(0).random((5000, 350), np.float32)
 results = jaxbandits.run("duel-synthetic", policies=[Embedded(table=table)], users=200, seeds=2, horizon=600)
-print(len(results.runs), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+print(len(results.runs), int(1e9 * peak_gigabytes()))
 """
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_policys_table_of_7_mb_is_held_once():
     printed = subprocess.check_output([sys.executable, "-c", _WITH_A_TABLE], cwd=Path(__file__).parents[2])
     runs, peak = map(int, printed.split())
