@@ -95,7 +95,10 @@ class Rollouts:
             unconverged = diagnostics_of(one.policy, last.run_state.state).get("unconverged_fits", 0)
             return saved, Total(jnp.where(last.is_sound(), value, jnp.nan), jnp.asarray(unconverged))
 
-        return jax.vmap(jax.vmap(play, (0, None, 0)), (0, 0, None))(vectors, seeds, users)
+        over_users = jax.vmap(play, (0, None, 0))
+        if len(seeds) == 1:  # with an axis of length 1, a CPU took four times as long over an own policy
+            return jax.tree.map(lambda leaf: leaf[None], over_users(vectors[0], seeds[0], users))
+        return jax.vmap(over_users, (0, 0, None))(vectors, seeds, users)
 
     def totals(self, run: Run, vectors: Array, seeds: Array, users: Array, is_real: Array) -> Total:
         """Of vectors[seeds, users, n]. The result is [seeds, users]."""

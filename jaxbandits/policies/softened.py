@@ -9,21 +9,20 @@ from jax import Array
 from jaxbandits.core.pytree import pytree, static
 from jaxbandits.core.records import Action, Belief, Context
 from jaxbandits.numerics import gram
-from jaxbandits.numerics.sampling import categorical, split
+from jaxbandits.numerics.sampling import RandomOrder, categorical, split
 from jaxbandits.preferences.pairs import Points
 
 _TINY = 1e-6  # keeps a width or an α of zero from dividing
 
 
-def _worst_rivals(belief: Belief, context: Context) -> Array:
+def _worst_rivals(key: Array, belief: Belief, context: Context) -> Array:
     """For each arm a, the b ≠ a [pool] of least u_a − u_b + α‖x_a − x_b‖_{M⁻¹}."""
-    points, utilities = (
-        Points.of(context.offer.features, belief.whitener),
-        context.offer.features @ belief.theta,
-    )
+    pool = context.offer.features
+    points, utilities = Points.of(pool, belief.whitener), pool @ belief.theta
+    order = RandomOrder.of(key, len(pool))
 
     def worst(arm: Array, distances: Array) -> Array:
-        return jnp.where(points.positions == arm, jnp.inf, belief.radius * distances - utilities).argmin()
+        return order.best(jnp.where(points.positions == arm, -jnp.inf, utilities - belief.radius * distances))
 
     return points.for_each(worst)
 
@@ -49,7 +48,7 @@ class SoftRandomAndFarthest:
         return first, lambda anchor: first + gram.lengths(points - points[anchor]) / unit
 
     def __call__(self, key: Array, belief: Belief, context: Context) -> Action:
-        rivals = _worst_rivals(jax.lax.stop_gradient(belief), context)
+        rivals = _worst_rivals(key, jax.lax.stop_gradient(belief), context)
         logits, given = self._logits(belief, context, rivals)
         first_key, second_key = split(key)
         first = categorical(first_key, logits)

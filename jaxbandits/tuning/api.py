@@ -1,17 +1,12 @@
 """`tune`: gradient descent on a policy's parameters, judged on other users and seeds."""
 
 import dataclasses
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-import pandas as pd
-from jax import Array
 
 from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
@@ -21,63 +16,20 @@ from jaxbandits.io.writing import progress_bar
 from jaxbandits.studies.families import FAMILIES
 from jaxbandits.studies.files import load_study
 from jaxbandits.studies.study import Data, amend
+from jaxbandits.tuning.descent import descend, step_draws
 from jaxbandits.tuning.objective import SMOOTHING, TEMPERATURE, GradientEstimator, mean_and_error, plan_for
 from jaxbandits.tuning.outcome import Tuning, prepare_tuning_folder, study_tables
 from jaxbandits.tuning.parameters import Parameters, by_path
 
 _RUNS_PER_STEP = 0.6  # of the study's own runs
 _FEWEST_RUNS, _MOST_RUNS = 16, 416
-_LEAST_SHARE = 0.1  # of a full step
-
-Draw = tuple[np.ndarray, np.ndarray]
-"""The seeds and the users of one step."""
+# Signed numbers need a clearer gradient than settings do, and short runs make it cheap.
+_SIGNED_ROUNDS, _MOST_SIGNED_RUNS = 160_000, 1600
 
 
-def descend(
-    estimator: GradientEstimator, draws: Iterable[Draw], steps: int, rate: float
-) -> tuple[Array, pd.DataFrame, int]:
-    """Adam on each parameter's own scale, with a step for each of `draws`.
-
-    Returns the mean of the last third of the path, the path, and the count of unconverged fits.
-    """
-    # A short memory, since the gradient shrinks tenfold on the way in from a poor start.
-    optimizer = optax.adam(optax.linear_schedule(rate, rate / 8, steps), b1=0.5, b2=0.8, eps=1e-15)
-    start, scales = estimator.parameters.vector, estimator.parameters.scales
-    shifts, update = jnp.zeros_like(start), jax.jit(optimizer.update)
-    state, visited, rows, unconverged = optimizer.init(shifts), [], [], 0
-    is_signed, squares = np.isinf(scales.low), np.zeros(2)
-    for seeds, users in draws:
-        vector = scales.moved(start, shifts)
-        totals = estimator(vector, seeds, users)
-        (value, error), (gradient, noise) = mean_and_error(totals.value), mean_and_error(totals.gradient)
-        # A regret is descended in its logarithm. A metric may be zero or negative.
-        size = 1 if estimator.parameters.job.metrics else max(float(value), 1e-12)
-        updates, state = update(gradient * scales.slopes(vector) / size, state)
-        # Adam strides as far on noise as on signal, and no range holds a signed number back. So those move by
-        # the share of their recent gradients' squares that the standard errors do not explain.
-        squares = 0.8 * squares + np.square([gradient, noise]) @ (is_signed * scales.unit**2) / size**2
-        share = 1 - squares[1] / squares[0] if squares[0] > squares[1] else 0
-        visited.append(shifts := shifts + updates * np.where(is_signed, max(share, _LEAST_SHARE), 1))
-        unconverged += int(totals.unconverged_fits.sum())
-        rows.append(np.append([value, error], vector))
-    names = [
-        f"{name}{list(index) if index else ''}"
-        for name, leaf in by_path(estimator.parameters.start).items()
-        for index in np.ndindex(np.shape(leaf))
-    ]
-    path = pd.DataFrame(np.array(rows, float), columns=["regret", "regret_se", *names])
-    path.insert(0, "step", range(steps), allow_duplicates=True)
-    return scales.moved(start, np.mean(visited[2 * steps // 3 :], 0)), path, unconverged
-
-
-def step_draws(users: np.ndarray, runs: int, steps: int, first_seed: int) -> list[Draw]:
-    """Each step's seeds, which are new, and its users, who take turns. A step has at most `runs` pairs."""
-    seeds = math.ceil(runs / len(users))
-    count = runs // seeds
-    return [
-        (first_seed + step * seeds + np.arange(seeds, dtype=np.int32), np.roll(users, -step * count)[:count])
-        for step in range(steps)
-    ]
+def _runs_per_step(study_runs: int, horizon: int, *, has_signed: bool) -> int:
+    runs = int(np.clip(_RUNS_PER_STEP * study_runs, _FEWEST_RUNS, _MOST_RUNS))
+    return max(runs, has_signed * min(_SIGNED_ROUNDS // horizon, _MOST_SIGNED_RUNS))
 
 
 def _divide_users(asked: int | None, everyone: int, notes: list[str]) -> tuple[int, np.ndarray]:
@@ -124,7 +76,8 @@ def tune(
         settings: As for `run`, with one value for each key. They give the start.
         metric: What to lower, as `run` reports it: a kind of regret, or one metric's value in the last round.
         estimator: "smoothed" or "score", as for `Objective`.
-        steps: Each plays 0.6 times the study's runs, but from 16 to 416.
+        steps: Each plays 0.6 times the study's runs, but from 16 to 416. With signed numbers it plays at
+            least 160,000 rounds, in up to 1,600 runs.
         learning_rate: The first steps' length, on each parameter's scale.
         scales: The size of a typical move, for fields of your own that should move by adding.
         out: A folder for best.json, path.csv, path.png and study.toml.
@@ -161,7 +114,8 @@ def tune(
         if out is not None:
             prepare_tuning_folder(Path(out).expanduser())
         study_runs = (1 if is_population else asked.users or job.users) * job.seeds
-        runs = int(np.clip(_RUNS_PER_STEP * study_runs, _FEWEST_RUNS, _MOST_RUNS))
+        horizon, has_signed = gradients.totals.batch.horizon, bool(space.scales.is_signed.any())
+        runs = _runs_per_step(study_runs, horizon, has_signed=has_signed)
         runs //= 2 if gradients.name == "smoothed" else 1
         draws = step_draws(tuning_users, runs, steps, job.first_seed + limits.SEEDS)
         found, path, unconverged = descend(gradients, bar.track(draws, description="Tuning"), steps, rate)

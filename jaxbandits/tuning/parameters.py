@@ -61,6 +61,10 @@ class Scales(NamedTuple):
     high: np.ndarray
     unit: np.ndarray
 
+    @property
+    def is_signed(self) -> np.ndarray:
+        return np.isinf(self.low)
+
     def is_inside(self, values: Array) -> Array:
         return jnp.isfinite(self.low) & (values > self.low) & (values < self.high)
 
@@ -116,6 +120,9 @@ class Parameters:
             for name, leaf in by_path({key: self.start[key]}).items()
         ]
         self.scales = Scales(*np.vstack([np.empty((0, 3)), *rows]).T)
+        self.leaves = np.repeat(
+            np.arange(len(rows)), list(map(len, rows))
+        )  # the array that each number is in
 
     def policy(self, values: Values) -> Policy:
         settings = {key: value for key, value in values.items() if key not in self.fields}

@@ -1,0 +1,130 @@
+"""The steps of `tune`: Adam on each parameter's own scale, guarded against noise."""
+
+import math
+from collections.abc import Iterable
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+from jax import Array
+
+from jaxbandits.tuning.objective import GradientEstimator, mean_and_error
+from jaxbandits.tuning.parameters import Parameters, by_path
+
+_LEAST_SHARE = 0.1  # of a full step
+
+Draw = tuple[np.ndarray, np.ndarray]
+"""The seeds and the users of one step."""
+
+
+def step_draws(users: np.ndarray, runs: int, steps: int, first_seed: int) -> list[Draw]:
+    """Each step's seeds, which are new, and its users, who take turns. A step has at most `runs` pairs."""
+    seeds = math.ceil(runs / len(users))
+    count = runs // seeds
+    return [
+        (first_seed + step * seeds + np.arange(seeds, dtype=np.int32), np.roll(users, -step * count)[:count])
+        for step in range(steps)
+    ]
+
+
+class Disagreement:
+    """The variance [n] of the gradient between users, without the noise of their runs.
+
+    That noise is new in each step, so it drops out of the products of one user's gradients in two steps.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._earlier: dict[int, tuple[np.ndarray, int]] = {}  # each user's sum of deviations, and count
+        self._products, self._pairs = np.zeros(size), 0
+
+    def add(self, users: np.ndarray, gradients: np.ndarray) -> None:
+        """One step's gradients[users, n]."""
+        for user, deviation in zip(users.tolist(), gradients - gradients.mean(0), strict=True):
+            total, count = self._earlier.get(user, (np.zeros(()), 0))
+            self._products += total * deviation
+            self._pairs += count
+            self._earlier[user] = total + deviation, count + 1
+
+    @property
+    def variance(self) -> np.ndarray:
+        return np.maximum(self._products, 0) / max(self._pairs, 1)
+
+    @property
+    def users(self) -> int:
+        return len(self._earlier)
+
+
+def penalised(gradient: np.ndarray, shifts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The least subgradient after adding Σ weights·|shifts| to the objective."""
+    return gradient + np.where(shifts == 0, -np.clip(gradient, -weights, weights), weights * np.sign(shifts))
+
+
+class Stepper:
+    """Adam on the shifts [n] from the start.
+
+    Adam strides as far on noise as on signal. So a number takes only the share of its own step that the noise
+    of the runs does not explain. For the rest, a positive one follows its whole array, whose gradient is
+    clearer, and a signed one stays put, since no range would hold it back.
+    """
+
+    def __init__(self, parameters: Parameters, steps: int, rate: float) -> None:
+        self.is_signed = is_signed = parameters.scales.is_signed
+        self.groups = np.where(is_signed, 0, parameters.leaves + 1)
+        # Of n numbers that make no difference, the largest gradient is about √(2 ln n) standard errors.
+        self.threshold = is_signed * math.sqrt(2 * math.log(max(is_signed.sum(), 1)))
+        self.shifts, self.squares = np.zeros(len(is_signed)), np.zeros((2, len(is_signed)))
+        self.disagreement = Disagreement(len(is_signed))
+        # A short memory, since the gradient shrinks tenfold on the way in from a poor start.
+        adam = optax.adam(optax.linear_schedule(rate, rate / 8, steps), b1=0.5, b2=0.8, eps=1e-15)
+        self.update, self.state = jax.jit(adam.update), adam.init(self.squares)
+
+    def _group_sums(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.groups, values)[self.groups]
+
+    def _own_share(self, gradient: np.ndarray, noise_variance: np.ndarray) -> np.ndarray:
+        self.squares = 0.8 * self.squares + [gradient**2, noise_variance]
+        total, noise = map(self._group_sums, self.squares)
+        return np.fmax(1 - noise / (total + 1e-300), _LEAST_SHARE)
+
+    def step(self, users: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """The next shifts, given each run's gradients[seeds, users, n] in them."""
+        gradient, error = np.array(mean_and_error(gradients), float)
+        self.disagreement.add(users, gradients.mean(0))
+        between = self.disagreement.variance
+        # Many free numbers can fit the tuning users' quirks, so each must gain more than other users could undo.
+        weights = self.threshold * np.sqrt(between / self.disagreement.users)
+        both = [penalised(gradient, self.shifts, weights), self._group_sums(gradient) * ~self.is_signed]
+        (own, common), self.state = jax.device_get(self.update(np.stack(both), self.state))
+        share = self._own_share(gradient, np.maximum(error**2 - between / len(users), 0))
+        moved = self.shifts + share * own + (1 - share) * common
+        self.shifts = np.where((weights > 0) & (moved * self.shifts < 0), 0, moved)  # it stops at the kink
+        return self.shifts
+
+
+def descend(
+    estimator: GradientEstimator, draws: Iterable[Draw], steps: int, rate: float
+) -> tuple[Array, pd.DataFrame, int]:
+    """A step for each of `draws`.
+
+    Returns the mean of the last third of the path, the path, and the count of unconverged fits.
+    """
+    start, scales = estimator.parameters.vector, estimator.parameters.scales
+    stepper, visited, rows, unconverged = Stepper(estimator.parameters, steps, rate), [], [], 0
+    for seeds, users in draws:
+        vector = scales.moved(start, stepper.shifts)
+        totals = estimator(vector, seeds, users)
+        value, error = mean_and_error(totals.value)
+        # A regret is descended in its logarithm. A metric may be zero or negative.
+        size = 1 if estimator.parameters.job.metrics else max(float(value), 1e-12)
+        visited.append(stepper.step(users, np.asarray(totals.gradient * scales.slopes(vector) / size)))
+        unconverged += int(totals.unconverged_fits.sum())
+        rows.append(np.append([value, error], vector))
+    names = [
+        f"{name}{list(index) if index else ''}"
+        for name, leaf in by_path(estimator.parameters.start).items()
+        for index in np.ndindex(np.shape(leaf))
+    ]
+    path = pd.DataFrame(np.array(rows, float), columns=["regret", "regret_se", *names])
+    path.insert(0, "step", range(steps), allow_duplicates=True)
+    return scales.moved(start, np.mean(visited[2 * steps // 3 :], 0)), path, unconverged
