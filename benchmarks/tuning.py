@@ -13,7 +13,7 @@ from benchmarks.measuring import Rows, isolated, peak_gigabytes, public_data
 GRID = {"exploration": np.geomspace(0.25, 8, 7), "regularization": np.geomspace(0.3, 80, 7)}
 # Correlated features make the ridges differ. The start is the centre of the searches' box.
 WORLD = {"correlation": 0.8, "exploration": 4, "regularization": 1}
-USERS, RUNS, BOX, REPEATS = 208, 9984, 10, 5
+USERS, RUNS, BOX = 208, 9984, 10
 TRIALS = {"RandomSampler": 48, "TPESampler": 48, "CmaEsSampler": 192}
 GENERATION = 12  # of CMA-ES
 
@@ -72,22 +72,22 @@ class Contest:
             "duel-synthetic", "conduel", list(self.start), settings=settings, **sizes
         ).parameters
 
-    def rows(self, *methods: str) -> Rows:
+    def rows(self, repeats: int, *methods: str) -> Rows:
         yield {"method": "start", "regret": float(self.judge(self.start))}
         for name in methods:
             find = self.searched if name in TRIALS else self.descended
-            regrets = [float(self.judge(find(name, 1000 * (repeat + 1)))) for repeat in range(REPEATS)]
+            regrets = [float(self.judge(find(name, 1000 * (repeat + 1)))) for repeat in range(repeats)]
             yield {"method": name, "regret": np.mean(regrets), "least": min(regrets), "most": max(regrets)}
 
 
 def search() -> Rows:
     """40 parameters over 200 rounds: `tune` and three searches with equal rounds, five times each."""
-    yield from Contest(30, 200).rows("smoothed", *TRIALS)
+    yield from Contest(30, 200).rows(5, "smoothed", *TRIALS)
 
 
 def estimators() -> Rows:
-    """16 parameters over 1,000 rounds: `tune` with each estimator, five times each."""
-    yield from Contest(6, 1000).rows("smoothed", "score")
+    """16 parameters over 1,000 rounds: `tune` with each estimator, three times each."""
+    yield from Contest(6, 1000).rows(3, "smoothed", "score")
 
 
 @jaxbandits.pytree
@@ -116,16 +116,11 @@ class PriorMean:
 
 def prior() -> Rows:
     """A prior mean from zeros, over 100 rounds of Last.FM. The 50 most active users are held out."""
-    start, data = PriorMean(jnp.zeros(10)), public_data("lastfm")
-    tuned = jaxbandits.tune("duel-lastfm", start, ["mean"], data=data, horizon=100)
-    world: Any = jaxbandits.make_environment("duel-lastfm", data=data)
-    taste = np.mean(world.tastes.preferences[50:], 0)  # of the tuning users
-    means = {"tuned": tuned.parameters["mean"]} | {f"{x} × taste": x * taste for x in (0, 0.5, 1, 1.5, 2, 3)}
-    for first_user in (0, 50):
-        sizes: dict[str, Any] = {"users": 50, "seeds": 40, "settings": {"first_user": first_user}}
-        regret = jaxbandits.Objective("duel-lastfm", start, data=data, horizon=100, **sizes)
-        row = {name: float(regret({"mean": mean})) for name, mean in means.items()}
-        yield {"users": "tuning" if first_user else "held out", **row}
+    sizes: dict[str, Any] = {"data": public_data("lastfm"), "horizon": 100, "seeds": 100}
+    for repeat in range(5):
+        settings = {"first_seed": 1000 * repeat}
+        tuned = jaxbandits.tune("duel-lastfm", PriorMean(jnp.zeros(10)), ["mean"], settings=settings, **sizes)
+        yield {"zeros": tuned.start_regret, "tuned": tuned.regret, "share": tuned.regret / tuned.start_regret}
 
 
 @jaxbandits.pytree
@@ -152,22 +147,20 @@ class StepSizes:
 
 
 def _reverse(name: str, numbers: int, horizon: int) -> Rows:
-    world = jaxbandits.make_environment("duel-synthetic")
+    world = jaxbandits.make_environment("assortment-synthetic" if name == "conmnl" else "duel-synthetic")
 
     @jax.jit
     @jax.grad
     def gradient(values: jax.Array) -> jax.Array:
         policy = (
-            StepSizes(values)
-            if name == "own"
-            else jaxbandits.make_policy(name, feature_regularization=values)
+            StepSizes(values) if name == "own" else jaxbandits.make_policy(name, regularization=values[0])
         )
         return jaxbandits.simulate(policy, world, horizon=horizon).metrics["estimation_error"].mean()
 
     seconds = []
     for _ in range(4):  # the first compiles
         began = time.process_time()
-        length = float(np.linalg.norm(gradient(np.full(numbers, 0.1))))
+        length = float(np.linalg.norm(gradient(np.full(numbers, 0.1 if name == "own" else 10.0))))
         seconds.append(time.process_time() - began)
     row = {"policy": name, "numbers": numbers, "horizon": horizon, "length": length}
     yield row | {"seconds": min(seconds), "peak_gb": peak_gigabytes()}
@@ -175,8 +168,8 @@ def _reverse(name: str, numbers: int, horizon: int) -> Rows:
 
 def reverse() -> Rows:
     """The gradient of one run's mean estimation error, through `simulate`."""
-    for case in (("own", 10, 50_000), ("own", 2000, 50_000), ("conduel", 10, 50_000)):
-        yield from isolated(_reverse, *case)
+    for case in (("own", 10), ("own", 2000), ("conduel", 1), ("conmnl", 1)):
+        yield from isolated(_reverse, *case, 50_000)
 
 
 def _gradient(estimator: str) -> Rows:

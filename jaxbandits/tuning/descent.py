@@ -92,7 +92,7 @@ class Stepper:
         gradient, error = np.array(mean_and_error(gradients), float)
         self.disagreement.add(users, gradients.mean(0))
         between = self.disagreement.variance
-        # Many free numbers can fit the tuning users' quirks, so each must gain more than other users could undo.
+        # Many free numbers can fit these users' quirks, so each must gain more than others could undo.
         weights = self.threshold * np.sqrt(between / self.disagreement.users)
         both = [penalised(gradient, self.shifts, weights), self._group_sums(gradient) * ~self.is_signed]
         (own, common), self.state = jax.device_get(self.update(np.stack(both), self.state))
