@@ -39,9 +39,11 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """The command line's compilation cache stays out of the home folder."""
+    """The cache of programs stays out of the home folder. The workers of one pytest share it."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAXBANDITS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("JAXBANDITS_CACHE", str(folder))
         yield
 
 

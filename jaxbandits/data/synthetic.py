@@ -1,19 +1,16 @@
-"""The synthetic problem of section 5.2 of the dueling paper, and a made-up shop's click log."""
+"""The synthetic problem of section 5.2 of the dueling paper."""
 
 from typing import Annotated
 
 import numpy as np
-import pandas as pd
 
 from jaxbandits.core import limits
 from jaxbandits.core.settings import Dimension, Number, Setting, whole
-from jaxbandits.data.logs import ClickLog
 from jaxbandits.data.problem import Problem, unit_rows
 from jaxbandits.environments.catalogue import key_term_vectors
 
 _MOST_ARMS_PER_KEY_TERM = 10
 _CORRELATION = Number(-1, 1, above=True, below=True)
-_USERS, _ITEMS, _SESSIONS, _CATEGORIES, _BRANDS = 150, 120, 10, 8, 6  # of the shop
 
 
 def synthetic_problem(
@@ -40,20 +37,3 @@ def synthetic_problem(
     linked_arms = np.concatenate([link_rng.choice(arm_count, size, replace=False) for size in sizes])
     key_terms = key_term_vectors(arms, linked_arms, np.repeat(np.arange(key_term_count), sizes))
     return Problem(arms=arms, users=users, key_terms=key_terms)
-
-
-def synthetic_log() -> ClickLog:
-    """The shop's log. A click tends to stay in its category, and to go to brands that its user likes."""
-    rng = np.random.default_rng(0)
-    category, brand = rng.integers(_CATEGORIES, size=_ITEMS), rng.integers(_BRANDS, size=_ITEMS)
-    appeal = rng.normal(0, 0.5, _ITEMS) + rng.normal(0, 1.5, (_USERS, _BRANDS))[:, brand]
-    rows = []
-    for user in range(_USERS):
-        for day in range(_SESSIONS):
-            topic = rng.integers(_CATEGORIES)
-            for minute in range(rng.integers(2, 9)):
-                item = np.argmax(appeal[user] + 3 * (category == topic) + rng.gumbel(size=_ITEMS))
-                rows.append((f"user-{user}", f"item-{item}", 86_400.0 * day + 60 * minute))
-                topic = category[item]
-    attributes = pd.DataFrame({"brand": brand, "category": category}, [f"item-{i}" for i in range(_ITEMS)])
-    return ClickLog("generated", pd.DataFrame(rows, columns=["user", "item", "time"]), attributes.astype(str))

@@ -43,6 +43,11 @@ def simple_regret(moment: Moment) -> Array:
 METRICS: dict[str, Metric] = {"estimation_error": estimation_error, "simple_regret": simple_regret}
 
 
+def has_own(metrics: Metrics) -> bool:
+    """Whether any is a user's code."""
+    return any(metric not in METRICS.values() for _, metric in metrics)
+
+
 def measurable(run: Run, metrics: Iterable[tuple[str, Metric]]) -> tuple[Metrics, dict[str, str]]:
     """Those that this policy and environment allow, and the reason against each of the others."""
     metrics, refused = tuple(metrics), {}

@@ -15,8 +15,9 @@ from jaxbandits.evaluation.figure import draw_values
 from jaxbandits.evaluation.judging import Estimates, judge_trials
 from jaxbandits.evaluation.logs import BanditLog, read_bandit_log
 from jaxbandits.evaluation.planning import EvaluationPlan, Policies, PolicyTrial, plan_evaluation
+from jaxbandits.io.progress import progress_bar
 from jaxbandits.io.tables import Source
-from jaxbandits.io.writing import prepare_folder, progress_bar, write_csv, write_figure, write_json
+from jaxbandits.io.writing import prepare_folder, write_csv, write_figure, write_json
 
 EVALUATION_FORMAT = 2  # format 1 has no scaling, and its values are always rewards
 _NORMAL_95 = 1.959964

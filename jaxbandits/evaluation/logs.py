@@ -14,7 +14,7 @@ from jaxbandits.data.scaling import SCALINGS
 from jaxbandits.evaluation.features import features_of, id_features, joined, numbers_of, one_hot
 from jaxbandits.evaluation.propensities import contradiction, read_propensities
 from jaxbandits.io import tables
-from jaxbandits.io.columns import DATE_ORDERS, looks_like_flag, read_flags, seconds, with_days
+from jaxbandits.io.columns import DATE_ORDER, looks_like_flag, read_flags, seconds, with_days
 from jaxbandits.io.tables import Source, Table, coded, lacking, plain_name
 
 _COSTS = ("cost", "costs")
@@ -36,7 +36,7 @@ class LogSettings:
         str | None, Setting(one_of(["uniform"]), "uniform: the log showed every item with the same chance")
     ] = None
     scaling: Annotated[str, choice(SCALINGS, "Of numbers in contexts and item features")] = "standard"
-    date_order: Annotated[str | None, choice(DATE_ORDERS, "For dates such as 03/04/2024")] = None
+    date_order: Annotated[str | None, DATE_ORDER] = None
     missing_items: Annotated[str, choice(["refuse", "keep"], "Logged items that --items lacks")] = "refuse"
     id_features: Annotated[int, Setting(whole(1, 256), "Features that code an item, without --items")] = 16
     precision: Annotated[str, choice(["float32", "float64"], "Of the policies")] = "float32"

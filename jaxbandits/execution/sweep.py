@@ -15,7 +15,8 @@ from jaxbandits.core.errors import InputError
 from jaxbandits.execution.batches import Batch, batches_of
 from jaxbandits.execution.blocks import Block
 from jaxbandits.execution.executor import Executor
-from jaxbandits.execution.finished import FinishedRuns, manifest_of
+from jaxbandits.execution.finished import FinishedRuns
+from jaxbandits.execution.manifest import manifest_of
 from jaxbandits.execution.progress import Arrays, BlockProgress
 from jaxbandits.execution.scheduling import Work, play_blocks
 from jaxbandits.execution.simulation import Simulation

@@ -15,8 +15,9 @@ from jaxbandits.data.revenues import REVENUE_COLUMNS
 from jaxbandits.data.scaling import SCALINGS
 from jaxbandits.fitting.answers import OUTSIDE, Answers, read_answers
 from jaxbandits.fitting.design import Design
-from jaxbandits.fitting.identification import Identification, identify, standard_errors
+from jaxbandits.fitting.identification import Identification, identify
 from jaxbandits.fitting.logit import Optimum, maximize
+from jaxbandits.fitting.uncertainty import standard_errors
 from jaxbandits.io.tables import Source, named, plain_id
 from jaxbandits.io.vectors import Vectors, read_vectors
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbandits.core.errors import InputError
+from jaxbandits.core.settings import choice
 from jaxbandits.io.tables import Column, Table, plain_name
 
 FEW_VALUES = 20
@@ -20,7 +21,7 @@ _PLAIN = r"-?[0-9]{1,99}(\.[0-9]+)?(e-[0-9]+)?"  # and so finite
 _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"  # \d would admit other scripts' digits
 _YES, _NO = r"1([.,]0*)?(e[-+]?0+)?|true|yes|t|y", r"0([.,]0*)?(e[-+]?0+)?|false|no|f|n"
 
-DATE_ORDERS = ("dmy", "mdy")
+DATE_ORDER = choice(("dmy", "mdy"), "For dates such as 03/04/2024")
 _SPREADSHEET_1970 = 25_569
 _YEAR_LAST = r"^(\d{1,2})([./-])(\d{1,2})[./-](\d{4}|\d{2})\b,?"
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d([0-5]\d(\d{3})?)?)?)?"

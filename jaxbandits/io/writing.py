@@ -1,4 +1,4 @@
-"""Writing files whole, so that a crash or a full disk leaves none half-written; and the progress bar."""
+"""Writing files whole, so that a crash or a full disk leaves none half-written."""
 
 import io
 import itertools
@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
-from rich.console import Console
-from rich.progress import Progress
 
 from jaxbandits.core.errors import InputError
 
@@ -92,10 +90,3 @@ def trim_folder(folder: Path, most_bytes: int) -> None:
     for total, (_, path) in zip(itertools.accumulate(stat.st_size for stat, _ in files), files, strict=True):
         if total > most_bytes:
             path.unlink(missing_ok=True)
-
-
-def progress_bar(wanted: bool) -> Progress:
-    """A bar that shows on standard error, and only if that is a terminal or a notebook."""
-    console = Console(stderr=True)
-    watched = wanted and (console.is_terminal or console.is_jupyter)
-    return Progress(console=console, transient=True, disable=not watched)

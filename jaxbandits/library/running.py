@@ -15,7 +15,7 @@ from jaxbandits.core.settings import Number, share_of
 from jaxbandits.execution.finished import FinishedRuns
 from jaxbandits.execution.store import Store, same_study
 from jaxbandits.execution.sweep import Sweep
-from jaxbandits.io.writing import progress_bar
+from jaxbandits.io.progress import progress_bar
 from jaxbandits.results.results import Results, collect, write_tables
 from jaxbandits.studies.planning import plan_named
 from jaxbandits.studies.study import Data

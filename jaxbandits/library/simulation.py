@@ -22,7 +22,7 @@ from jaxbandits.core.validation import is_traced
 from jaxbandits.engine.conformance import check_fields, check_shapes
 from jaxbandits.engine.environment_checks import check_environment_shapes
 from jaxbandits.engine.history import StateAndHistory
-from jaxbandits.engine.metrics import METRICS, estimation_error, measurable
+from jaxbandits.engine.metrics import estimation_error, has_own, measurable
 from jaxbandits.engine.named import NamedPolicy
 from jaxbandits.engine.rollout import rollout
 from jaxbandits.engine.step import Run
@@ -103,8 +103,7 @@ def simulate(
     horizon = whole(1, limits.HORIZON)("horizon", horizon)
     policy = make_policy(policy) if isinstance(policy, str) else policy
     asked = metrics_of(metrics or (), None)
-    has_custom_metric = any(metric not in METRICS.values() for _, metric in asked)
-    is_custom = has_custom_metric or _has_custom_code(jax.tree.structure((policy, environment)))
+    is_custom = has_own(asked) or _has_custom_code(jax.tree.structure((policy, environment)))
     check_fields(policy)
     if is_custom or not isinstance(environment, Users):
         check_environment_shapes(environment)

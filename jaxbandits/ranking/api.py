@@ -12,14 +12,15 @@ import numpy as np
 import pandas as pd
 
 from jaxbandits.core.errors import InputError
-from jaxbandits.core.settings import Point, choice, grid_of, label_of, one_of, parse_settings, settings_of
+from jaxbandits.core.settings import Point, grid_of, label_of, one_of, parse_settings, settings_of
 from jaxbandits.core.version import library_versions
 from jaxbandits.data.logs import NOBODY, ClickLog, read_log
-from jaxbandits.data.synthetic import synthetic_log
+from jaxbandits.data.shop import synthetic_log
 from jaxbandits.execution.executor import Executor, core_count
-from jaxbandits.io.columns import DATE_ORDERS
+from jaxbandits.io.columns import DATE_ORDER
+from jaxbandits.io.progress import progress_bar
 from jaxbandits.io.tables import Source
-from jaxbandits.io.writing import claim_folder, prepare_folder, progress_bar, write_csv, write_json
+from jaxbandits.io.writing import claim_folder, prepare_folder, write_csv, write_json
 from jaxbandits.ranking.baselines import BASELINES, factorization
 from jaxbandits.ranking.experiment import Experiment, ModelTrial, TrainingProtocol, TrialResult, needs_users
 from jaxbandits.ranking.metrics import summarize
@@ -34,7 +35,7 @@ MODEL_SUMMARIES = {name: entry[0] for name, entry in (MODELS | BASELINES).items(
 RANK_SETTINGS = settings_of(
     GivenRidges, Options, TrainingProtocol, factorization, find_sessions, split_sessions
 )
-RANK_SETTINGS["date_order"] = choice(DATE_ORDERS, "For dates such as 03/04/2024")
+RANK_SETTINGS["date_order"] = DATE_ORDER
 
 _Grid = Mapping[str, tuple[Any, ...]]
 _Keywords = tuple[tuple[str, object], ...]

@@ -22,7 +22,7 @@ from jaxbandits.data.problem import fingerprint
 from jaxbandits.engine.conformance import check_fields, check_shapes
 from jaxbandits.engine.environment_checks import check_environment_shapes
 from jaxbandits.engine.history import kind_of
-from jaxbandits.engine.metrics import METRICS, measurable
+from jaxbandits.engine.metrics import METRICS, has_own, measurable
 from jaxbandits.engine.step import Metrics, Run
 from jaxbandits.environments.duels import DuelingUsers
 from jaxbandits.policies.parts import PARTS, with_parts
@@ -161,7 +161,7 @@ class _Planner:
             job = Job(name, policy, world.environment, questions, *sizes, float64, point.used)
             job = dataclasses.replace(job, data_hash=world.data_hash, given=point.values, origin=origin)
             is_custom = any(used in study.custom for used in (name, *map(point.used.get, PARTS)))
-            is_custom |= world.is_custom or any(metric not in METRICS.values() for _, metric in study.metrics)
+            is_custom |= world.is_custom or has_own(study.metrics)
             if is_custom:
                 check_fields(policy)
             if (alike := (name, shapes_of(policy), id(world), id(questions))) not in self.traced:

@@ -12,7 +12,7 @@ from jaxbandits.core import limits
 from jaxbandits.core.errors import InputError
 from jaxbandits.core.settings import POSITIVE, whole
 from jaxbandits.engine.step import Metric
-from jaxbandits.io.writing import progress_bar
+from jaxbandits.io.progress import progress_bar
 from jaxbandits.studies.families import FAMILIES
 from jaxbandits.studies.files import load_study
 from jaxbandits.studies.study import Data, amend

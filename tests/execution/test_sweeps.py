@@ -27,7 +27,7 @@ from jaxbandits.data.synthetic import synthetic_problem
 from jaxbandits.execution import batches, executor, store
 from jaxbandits.execution.simulation import Simulation
 from jaxbandits.execution.sweep import Sweep
-from jaxbandits.io.writing import progress_bar
+from jaxbandits.io.progress import progress_bar
 from jaxbandits.library.running import prepare
 
 STUDY = """

@@ -12,7 +12,7 @@ import scipy.stats
 import jaxbandits
 from jaxbandits import InputError, Kernel, Recommender, SimulationError, fit_unified
 from jaxbandits.data.logs import read_log
-from jaxbandits.data.synthetic import synthetic_log
+from jaxbandits.data.shop import synthetic_log
 from jaxbandits.ranking.baselines import factorize
 from jaxbandits.ranking.experiment import Experiment
 from jaxbandits.ranking.metrics import judge, summarize

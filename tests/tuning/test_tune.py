@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import benchmarks.tuning
 import jaxbandits
 from jaxbandits import Action, InputError, Objective, Problem, pytree, static
 from jaxbandits.core.settings import settings_of
@@ -55,6 +56,13 @@ def test_a_prior_mean_is_learnt_from_zeros():
     assert not any("not clearly" in note for note in tuning.notes)
     start = Objective("duel-synthetic", PriorMean(jnp.zeros(10)), data=problem, horizon=100, users=50)
     assert start({"mean": np.zeros(10)}) == pytest.approx(tuning.start_regret, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_prior_mean_that_is_learnt_on_lastfm_helps_other_users(public_data):
+    sizes = {"data": public_data / "lastfm", "horizon": 100, "seeds": 100, "progress": False}
+    tuning = jaxbandits.tune("duel-lastfm", benchmarks.tuning.PriorMean(jnp.zeros(10)), ["mean"], **sizes)
+    assert tuning.regret < 0.95 * tuning.start_regret
 
 
 @pytree
