@@ -45,6 +45,7 @@ USUAL += [answers.answer, answers.agent]
 USUAL += [fitting.fitting]
 OTHERS: list[Part] = [cuda.cuda, cuda.cuda_all, answers.shapes, release.other_rounds, release.other_waits]
 OTHERS += [
+    release.rounds,
     scaling.dimensions,
     speed.policies,
     speed.costs,

@@ -106,6 +106,19 @@ def _cases() -> Iterator[tuple[str, Row]]:
         yield f"conduel-{dimension}", _SIZES["duel"] | sizes | {"policies": ["conduel"]}
 
 
+def _repeats(case: Row) -> Iterator[Row]:
+    for repeat in range(REPEATS):
+        yield case | {"settings": case.get("settings", {}) | {"first_seed": 100 * repeat}}
+
+
+def rounds() -> Rows:
+    """µs a round and seconds to compile, on one core: this installation's side of `other_rounds`."""
+    with _player(sys.executable) as play:
+        for name, case in _cases():
+            costs, _, _, compiles = np.array(list(map(play, _repeats(case)))).T
+            yield {"case": name, "us_a_round": np.median(costs), "compile_s": compiles[0]}
+
+
 def other_rounds() -> Rows:
     """µs a round on one core, against JAXBANDITS_OTHER. JAXBANDITS_ONLY may list the rows, with commas."""
     only = os.environ.get("JAXBANDITS_ONLY")
@@ -113,8 +126,7 @@ def other_rounds() -> Rows:
         for name, case in _cases():
             if only and name not in only.split(","):
                 continue
-            seeds = ({**case.get("settings", {}), "first_seed": 100 * repeat} for repeat in range(REPEATS))
-            found = np.array([[play(case | {"settings": x}) for play in (ours, other)] for x in seeds])
+            found = np.array([[play(repeat) for play in (ours, other)] for repeat in _repeats(case)])
             costs, regrets, errors, compiles = found.T  # each [side, repeat]
             yield (
                 {"case": name}
