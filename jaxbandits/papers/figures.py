@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -115,6 +116,8 @@ def unified_figure(request: FigureRequest) -> Figure:
         points[MARGIN] = points.pop("sem") * t_quantile(points.pop("count"))
         draw_means(panel, points.reset_index(names=["policy", "x"]), title, styles)
         panel.set(xlabel=_LABELS[x], ylabel=f"{_LABELS[y]} {INTERVAL}", yscale="linear")
+        if y == "rank":  # the bars of a few small samples would flatten all the curves
+            panel.set_ylim(*np.clip(panel.get_ylim(), points["mean"].min() - 0.1, points["mean"].max() + 0.1))
         tables.append(table.assign(figure=title))
     write_csv(request.out / "unified.csv", pd.concat(tables))
     return figure
