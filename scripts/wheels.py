@@ -4,6 +4,7 @@ Usage: python scripts/wheels.py gather PYTHON_VERSION [PACKAGE]...    on a machi
        python scripts/wheels.py unpack FOLDER                         there; put FOLDER on PYTHONPATH
 
 To stay under 50 MB, `gather` leaves out JAX with what it needs, and pyarrow, unless they are named.
+It never takes llvmlite, whose 60 MB serve only a CPU's lanes.
 """
 
 import json
@@ -23,7 +24,7 @@ PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor i
 
 def requirements() -> list[str]:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    return project["dependencies"] + FOR_TESTS
+    return [name for name in project["dependencies"] if not name.startswith("llvmlite")] + FOR_TESTS
 
 
 def pip(*arguments: str) -> bytes:
