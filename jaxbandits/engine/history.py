@@ -67,16 +67,17 @@ def empty_history(
     return jax.tree.map(lambda leaf: jnp.zeros((rows, *leaf.shape), leaf.dtype), row)
 
 
+def placeholder_action(policy: Policy, context: Context) -> Action:
+    """What the policy selects before it has learnt anything. It is for tracing, not for its values."""
+    key = jax.random.key(0)
+    if isinstance(policy, Clairvoyant):
+        return policy.select(key, context.offer.features[:, 0], context)
+    return policy.select(key, first_state(policy, key, context.setup, 8), context)
+
+
 def action_shapes(policy: Policy, setup: AnySetup) -> Action:
     """What the policy selects, with shapes in place of arrays."""
-
-    def select(setup: AnySetup) -> Action:
-        context, key = placeholder_context(setup), jax.random.key(0)
-        if isinstance(policy, Clairvoyant):
-            return policy.select(key, context.offer.features[:, 0], context)
-        return policy.select(key, first_state(policy, key, setup, 8), context)
-
-    return jax.eval_shape(select, setup)
+    return jax.eval_shape(lambda setup: placeholder_action(policy, placeholder_context(setup)), setup)
 
 
 def kind_of(policy: Policy, setup: AnySetup) -> str:

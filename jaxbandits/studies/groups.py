@@ -7,20 +7,18 @@ import jax
 from jax import Array
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxbandits.core.protocols import Clairvoyant, Environment, Policy
+from jaxbandits.core.protocols import Environment, Policy
 from jaxbandits.core.pytree import PyTree
-from jaxbandits.engine.history import first_state, placeholder_context
+from jaxbandits.engine.history import placeholder_action, placeholder_context
 
 
 def reads_groups(policy: Policy, environment: Environment) -> bool:
     """Whether what `select` returns depends on `context.offer.groups`."""
 
     def select(groups: Array, setup: PyTree) -> Array:
-        context, key = placeholder_context(setup), jax.random.key(0)
+        context = placeholder_context(setup)
         context = dataclasses.replace(context, offer=dataclasses.replace(context.offer, groups=groups))
-        is_told_truth = isinstance(policy, Clairvoyant)
-        known = context.offer.features[:, 0] if is_told_truth else first_state(policy, key, setup, 8)
-        return policy.select(key, known, context).index
+        return placeholder_action(policy, context).index
 
     setup: PyTree = environment.setup
     with contextlib.suppress(Exception):  # a fault in a user's policy is put in plain words by its checks

@@ -62,8 +62,7 @@ class Effects:
     def warmed_up(self, run: Run, state: PyTree, history: PyTree, truth: PyTree) -> tuple[PyTree, PyTree]:
         """The policy's state and history before round 1."""
         for effect in self.chain:
-            if isinstance(effect, WarmUp):
-                return effect.played(run, state, history, truth)
+            state, history = effect.warm_up(run, state, history, truth)
         return state, history
 
     @property

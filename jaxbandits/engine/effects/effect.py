@@ -48,6 +48,10 @@ class Effect:
         """The first state; None if the run has no such effect, which then adds no work."""
         raise NotImplementedError
 
+    def warm_up(self, run: Run, state: PyTree, history: PyTree, truth: PyTree) -> tuple[PyTree, PyTree]:
+        """The policy's state and history before round 1."""
+        return state, history
+
     def answers_after(self, run: Run, answers: Array, rounds: Array) -> Array:
         """How many answers the policy has had after so many rounds, if it would otherwise be `answers`."""
         return answers

@@ -52,7 +52,7 @@ class WarmUp(Effect):
         """With those of the warm-up."""
         return answers + run.setup.rules.warm_up
 
-    def played(self, run: Run, state: PyTree, history: PyTree, truth: PyTree) -> tuple[PyTree, PyTree]:
+    def warm_up(self, run: Run, state: PyTree, history: PyTree, truth: PyTree) -> tuple[PyTree, PyTree]:
         """The policy's state and history after the whole warm-up, and one refit to it."""
         fit, length = refitter(run.policy), run.setup.rules.warm_up
         truth = truth_at(run.environment, truth, jnp.int32(1))

@@ -3,21 +3,20 @@
 Both fit θ̂ by the likelihood of the world's own feedback, so they also play a `FeedbackModel` of your own.
 """
 
-from typing import Annotated, Any
+import dataclasses
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandits.core.pytree import Scalar, pytree
 from jaxbandits.core.records import Action, Belief, Context
-from jaxbandits.core.settings import PassedTo
 from jaxbandits.feedback.likelihoods import DuelLikelihood
 from jaxbandits.numerics import gram
 from jaxbandits.numerics.sampling import split
-from jaxbandits.policies.estimators.maximum_likelihood import MaximumLikelihood, unless_one
+from jaxbandits.policies.estimators.maximum_likelihood import ChoiceFitSettings, MaximumLikelihood, choice_fit
 from jaxbandits.policies.learner import Learner
 from jaxbandits.policies.selectors import RandomKeyTerms, SpannerKeyTerms
-from jaxbandits.policies.settings import Discount, Exploration, NewtonSteps, RefitEvery, Regularization
+from jaxbandits.policies.settings import Exploration, Regularization
 
 
 @pytree
@@ -54,36 +53,19 @@ class KeyTermsToRank:
 
 
 def ranking_fit(
-    exploration: Scalar,
-    regularization: Scalar,
-    keeps_gram: bool,
-    *,
-    refit_every: RefitEvery = "doubling",
-    newton_steps: NewtonSteps = "auto",
-    discount: Discount = None,
+    exploration: Scalar, regularization: Scalar, keeps_gram: bool, **settings: ChoiceFitSettings
 ) -> MaximumLikelihood:
     """M starts at λ·I, and gains the arms shown less their mean."""
-    kappa = 1.0 if keeps_gram else None
-    return MaximumLikelihood(
-        DuelLikelihood(),
-        exploration,
-        regularization,
-        kappa,
-        refit_every,
-        newton_steps,
-        discount=unless_one(discount),
-        takes_any_feedback=True,
-    )
-
-
-RankingFitSettings = Annotated[Any, PassedTo(ranking_fit)]
+    fit = choice_fit(exploration, regularization, **settings)
+    kappa = fit.kappa if keeps_gram else None
+    return dataclasses.replace(fit, likelihood=DuelLikelihood(), kappa=kappa, takes_any_feedback=True)
 
 
 def ucb_pl(
     *,
     exploration: Exploration = 4.0,
     regularization: Regularization = 10.0,
-    **fit_settings: RankingFitSettings,
+    **fit_settings: ChoiceFitSettings,
 ) -> Learner:
     """Shows the arms with the largest upper bounds.
 
@@ -102,7 +84,7 @@ def ts_pl(
     *,
     exploration: Exploration = 0.25,
     regularization: Regularization = 5.0,
-    **fit_settings: RankingFitSettings,
+    **fit_settings: ChoiceFitSettings,
 ) -> Learner:
     """Shows the best arms of one draw from the posterior.
 
