@@ -34,6 +34,7 @@ class FittedWeights:
         """The term's share [T] of the score of vectors[T, d] in groups[T]. An unseen group gives 0."""
         return (_rows_or(0, self.weights, groups) * feature_map(self.kernel, vectors)).sum(1)
 
+    @jax.jit
     def variances(self, groups: Array, vectors: Array, rivals: Array | None) -> Array:
         """The term's share xᵀA⁻¹x [T] of σ², where x is a vector less any rival. An unseen A is ridge·I."""
         if self.whiteners is None:
@@ -167,7 +168,10 @@ class UnifiedFit:
 
         An unseen id has zero weights. A negative or fractional one is refused, or under `jit` gives NaN.
         """
-        queries, valid = self._queries(items, users, contexts, item_features, rival_features)
+        return self._scores(*self._queries(items, users, contexts, item_features, rival_features))
+
+    @jax.jit
+    def _scores(self, queries: dict[str, Query], valid: Array) -> Array:
         scores = _rows_or(self._new_bias, self.bias, queries["item"][0])
         for name, term in self._terms.items():
             groups, vectors, rivals = queries[name]
