@@ -183,13 +183,19 @@ def comparison_of(results: Results, metric: str | None = None) -> Comparison:
     return Comparison(*tables, swept, metric, maximize=maximize, margins=margins)
 
 
+# Before 3.1, pandas' default parser may miss a float's last digit. From then on the option is deprecated.
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+_EVERY_DIGIT = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
+
+
 def _read_table(path: Path, manifest: Manifest) -> pd.DataFrame:
     """A saved table. The manifest says which cells are text, such as the labels None and 0.10."""
     header = pd.read_csv(path, nrows=0).columns
     labels = job_labels(manifest)
     labels.columns = ["policy", *SweptSettings.of(manifest, header).names]
     texts = ["policy", *(key for key in labels if any(isinstance(value, str) for value in labels[key]))]
-    table = pd.read_csv(path, dtype=dict.fromkeys(texts, str), keep_default_na=False, na_values=[""])
+    types = dict.fromkeys(texts, str)
+    table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""], **_EVERY_DIGIT)
     lacking = [key for key in [*labels, "regret"] if key not in table]
     if lacking:
         raise ValueError(f"{path.name} has no column {lacking[0]!r}. Was it saved again in another form?")
