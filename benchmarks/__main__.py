@@ -61,7 +61,8 @@ OTHERS += [
     population.population,
     population.cuda_population,
     accelerator.agreement,
-    accelerator.graphs,
+    accelerator.agreement_all,
+    accelerator.gain,
     tuning.tune,
     tuning.search,
     tuning.prior,
@@ -100,7 +101,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--out", type=Path, default=Path("results/benchmarks"))
     parser.add_argument("--horizon", type=int, help="for cuda; by default the study's")
-    parser.add_argument("--small", action="store_true", help="for agreement and graphs: a rehearsal")
+    parser.add_argument("--small", action="store_true", help="a rehearsal, for the parts that have one")
     options, failed = parser.parse_args(), []
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is named {unknown.pop()!r}; choose from {', '.join(PARTS)}")

@@ -8,7 +8,6 @@ import functools
 import importlib.metadata
 import math
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -36,7 +35,6 @@ from jaxbandits.studies.execution.simulation import Simulation
 from jaxbandits.studies.planning import plan_named
 
 MEMORY = 85_000_000_000 * 3 // 4  # what JAX takes of the card
-WITHOUT_LOOPS = "--xla_gpu_enable_command_buffer=-WHILE"  # for XLA_FLAGS: no graph holds a loop
 STUDIES = {
     **dict.fromkeys(DUEL_POLICIES, "duel-synthetic"),
     **dict.fromkeys(ASSORTMENT_POLICIES, "assortment-synthetic"),
@@ -70,23 +68,9 @@ def compiler_variables() -> dict[str, str]:
 
 
 @functools.cache
-def h100s(driver: str = "13.0.0") -> list[Device]:
-    description = Path(__file__).with_name("h100.txtpb").read_text().replace('"13.0.0"', f'"{driver}"')
+def h100s() -> list[Device]:
+    description = Path(__file__).with_name("h100.txtpb").read_text()
     return topologies.get_topology_desc("h100", "cuda", target_config=description, topology="1x1x4").devices
-
-
-def _host_work(program: Program, batch: Batch) -> Row:
-    """For 256 rounds of the program that was compiled last, from what XLA dumped of it."""
-    (folder,) = re.findall(r"--xla_dump_to=(\S+)", os.environ["XLA_FLAGS"])
-    names = max(Path(folder).glob("*.thunk_metadata.txt"), key=os.path.getmtime)
-    # The longer name is of the commands after they were gathered into graphs, if any were.
-    thunks = max(Path(folder).glob(names.name.replace("metadata", "sequence*")), key=lambda x: len(x.name))
-    chunks, length, _ = batch.timetable.chunks().shape
-    counts = {"round": batch.horizon, "question": batch.timetable.observations - batch.horizon}
-    passes = {scope: count / (chunks * length) for scope, count in counts.items()}
-    launches, waits = program.host_work(thunks.read_text(), names.read_text(), passes)
-    calls = 256 * chunks / batch.horizon
-    return {"launches_in_256": calls * launches, "waits_in_256": calls * waits}
 
 
 def compiled_round(study: str, policy: str, device: int = 0, out: str | None = None, **changes: Any) -> Row:
@@ -105,7 +89,6 @@ def compiled_round(study: str, policy: str, device: int = 0, out: str | None = N
         "runs": math.prod(batch.shape),
         "kernels": round["kernels"],
         "waits": round["waits"],
-        **_host_work(program, batch),
         "written_mb": round["bytes"] / 1e6,
         "between_stretches_mb": stretch["bytes"] / 1e6,
         "planned_mb": simulation.block_bytes / 1e6,
@@ -120,19 +103,16 @@ def _rounds(cases: list[tuple[str, dict[str, Any]]]) -> Rows:
         yield compiled_round(STUDIES.get(policy, "unified-synthetic"), policy, **options)
 
 
-def rounds(cases: list[tuple[str, dict[str, Any]]], flags: str = "") -> Rows:
-    """For each policy and the arguments of `compiled_round`, in a new process with these XLA flags."""
-    with tempfile.TemporaryDirectory() as folder:
-        flags += f" --xla_dump_to={folder} --xla_dump_hlo_module_re=jit_play_chunk"
-        variables: dict[str, Any] = compiler_variables() | {"XLA_FLAGS": flags.strip()}
-        yield from isolated(_rounds, cases, **variables)
+def rounds(cases: list[tuple[str, dict[str, Any]]]) -> Rows:
+    """For each policy and the arguments of `compiled_round`, in a new process."""
+    variables: dict[str, Any] = compiler_variables()
+    yield from isolated(_rounds, cases, **variables)
 
 
-def cuda(out: str, horizon: int | None) -> Rows:
-    """A round of 2,000 runs compiled for an H100, with and without loops in its CUDA graphs."""
-    cases = [(policy, {"horizon": horizon, "out": out}) for policy in ("conduel", "conmnl", "voi")]
-    for flags in (WITHOUT_LOOPS, ""):
-        yield from ({"loops_in_graphs": not flags} | row for row in rounds(cases, flags))
+def cuda(out: str, horizon: int | None, small: bool) -> Rows:
+    """A round of 2,000 runs, compiled for an H100."""
+    policies = ["uniform"] if small else ["conduel", "conmnl", "voi"]
+    yield from rounds([(policy, {"horizon": horizon, "out": out}) for policy in policies])
 
 
 def cuda_all() -> Rows:

@@ -86,34 +86,6 @@ class Program:
         parts = (self.cost(part) for part in re.findall(r"(?:body|condition)=(%[\w.-]+)", line))
         return sum(parts, Counter(waits=1)), self.cost(stretch, "round|question|refit")
 
-    def host_work(self, thunks: str, metadata: str, passes: dict[str, float]) -> tuple[float, float]:
-        """The launches and the waits of one call, from XLA's dumps of its commands and their names.
-
-        A CUDA graph is one launch, whatever it holds. Outside one, the loops over rounds and questions make
-        their `passes`, another loop of unknown length makes one, and a branch counts only as its wait.
-        """
-        names = {int(n): name for name, n in re.findall(r'annotation: "(.*)"\s+thunk_id: (\d+)', metadata)}
-        loops, launches, waits = self._loops(), 0.0, 0.0
-        enclosing = [(-1, 1.0)]  # the indentation of each, and how often the host runs what it holds
-        for indentation, number, kind in re.findall(r"^( *)(\d+): (k\w+)", thunks, re.M):
-            enclosing = [outer for outer in enclosing if outer[0] < len(indentation)]
-            times, repeats = enclosing[-1][1], 0.0
-            if kind == "kWhile":
-                holder, line = loops[f"%{names[int(number)]}"]
-                if trips := _TRIPS.findall(line):
-                    repeats = int(trips[0])
-                else:
-                    repeats = next(
-                        (n for scope, n in passes.items() if self._is_over(scope, holder, line)), 1
-                    )
-                    waits += times * (repeats + 1)
-            elif kind == "kConditional":
-                waits += times
-            else:
-                launches += times
-            enclosing.append((len(indentation), times * repeats))
-        return launches, waits
-
 
 def _bodies(line: str) -> list[str]:
     return re.findall(r"body=(%[\w.-]+)", line)

@@ -26,16 +26,12 @@ traced_for = jax.make_user_context(None)
 """The `Purpose`, if any. JAX keeps the traces of different purposes apart."""
 
 
-_ON_ANY_GPU: dict[str, str | int | bool] = {
+# Loops stay out of CUDA graphs, as by XLA's default. Inside one they gave wrong numbers on an H100.
+_ON_A_GPU: dict[str, str | int | bool] = {
     "xla_gpu_exclude_nondeterministic_ops": True,  # floats are then added in a fixed order
     # The first takes minutes over a population's first draws. The second has the host work out a scan's
     # offsets, which no CUDA graph can hold.
     "xla_disable_hlo_passes": "triton-softmax-rewriter,dynamic-slice-annotator",
-}
-# With these a chunk of rounds is one CUDA graph. XLA itself leaves loops out if the driver is too old.
-_ONE_GRAPH: dict[str, str | int | bool] = {
-    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
-    "xla_gpu_graph_min_graph_size": 1,  # a whole loop counts as one command
 }
 
 
@@ -50,7 +46,7 @@ class Effort(enum.IntEnum):
 def compiler_options(platform: str, effort: Effort) -> dict[str, str | int | bool]:
     """The options for a program on a device of that platform."""
     if platform == "gpu":
-        return _ON_ANY_GPU | (_ONE_GRAPH if effort else {})
+        return dict(_ON_A_GPU)
     if platform != "cpu":
         return {}
     # jax 0.10's older emitters compile in two thirds of the time, and play a tenth to a half slower.

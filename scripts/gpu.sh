@@ -56,12 +56,12 @@ two_shards() { # PYTHON FOLDER. They share one card, with the command's own sett
 }
 export -f two_shards
 
-step agreement 150 "$python" -m benchmarks agreement "${small[@]}" --out "$out"
-step panel 80 "$python" -m benchmarks graphs "${small[@]}" --out "$out"
+step agreement 110 "$python" -m benchmarks agreement "${small[@]}" --out "$out"
+step gain 120 "$python" -m benchmarks gain "${small[@]}" --out "$out"
 step shards 40 bash -c 'two_shards "$@"' - "$python" "$scratch/shards"
 step tests 170 "$python" -m pytest --verbose "${tests[@]}"
 if [ $mode = all ]; then
-  step benchmarks 0 "$python" -m benchmarks panel numpy scaling --out "$out"
+  step benchmarks 0 "$python" -m benchmarks agreement_all panel numpy scaling --out "$out"
   step all-tests 0 "$python" -m pytest --numprocesses=4 --dist=worksteal --thorough
 fi
 exit $status

@@ -84,12 +84,12 @@ def small_loop():
     def halved(x):
         return jax.lax.while_loop(lambda x: x.sum() > 1, lambda x: x / 2, x)
 
-    def is_one_graph(device):
+    def is_in_a_graph(**asked):
         with tempfile.TemporaryDirectory() as folder:
-            options = compiler_options(device.platform, Effort.FULL) | {"xla_dump_to": folder}
+            options = compiler_options(device.platform, Effort.FULL) | asked | {"xla_dump_to": folder}
             jax.jit(halved).lower(on(device, numbers)).compile(options)
             (thunks,) = Path(folder).glob("*after_thunk_passes.txt")
-            return re.findall(r"^\d+: (\w+)", thunks.read_text(), re.M) == ["kCommandBuffer"]
+            return "kWhile" not in re.findall(r"^\d+: (\w+)", thunks.read_text(), re.M)
 
     device, numbers, groups = h100s()[0], np.ones(100, np.float32), np.ones(100, np.int32)
     with jax.default_device(device):  # while the default backend is the CPU
@@ -97,5 +97,10 @@ def small_loop():
     text = sums.lower(on(device, numbers), on(device, groups)).compile().as_text()
     yield {
         "sums are ordered": all("unique_indices=true" in line for line in re.findall(r" scatter\(.*", text)),
-        "in one graph": {driver: is_one_graph(h100s(driver)[0]) for driver in ("13.0.0", "12.2.0")},
+        "loop in a graph": {
+            "ours": is_in_a_graph(xla_gpu_graph_min_graph_size=1),
+            "asked for": is_in_a_graph(
+                xla_gpu_graph_min_graph_size=1, xla_gpu_enable_command_buffer="FUSION,WHILE"
+            ),
+        },
     }
