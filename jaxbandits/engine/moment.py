@@ -61,7 +61,7 @@ class StoppingRule:
 
     >>> @jaxbandits.StoppingRule
     ... def found_best(moment):
-    ...     return moment.utilities[moment.action.index[0]] == moment.utilities.max()
+    ...     return moment.action.index[0] == moment.utilities.argmax()
     """
 
     condition: Metric

@@ -14,7 +14,7 @@ from jaxbandits.core.streams import key_from
 from jaxbandits.core.validation import numbers
 from jaxbandits.feedback.logits import choice_chances
 from jaxbandits.numerics.indexing import take, take_clipped
-from jaxbandits.numerics.sampling import TIE_ULPS, RandomOrder
+from jaxbandits.numerics.sampling import TIE_ULPS, RandomOrder, is_largest
 
 _MOST_PRUNED = 16
 """Pruning a set saves about half the steps, but costs the square of its size."""
@@ -50,7 +50,7 @@ def _prune(utilities: Array, revenues: Array, index: Array) -> tuple[Array, Arra
     if len(index) > _MOST_PRUNED:
         return index, _revenue(utilities, revenues, used)
     earnings = jax.vmap(lambda least: _revenue(utilities, revenues, used & (revenues >= least)))(revenues)
-    least = jnp.where(used & (earnings == earnings.max()), revenues, jnp.inf).min()
+    least = jnp.where(used & is_largest(earnings), revenues, jnp.inf).min()
     return jnp.where(revenues >= least, index, -1), earnings.max()
 
 

@@ -30,11 +30,20 @@ class Loss(NamedTuple):
     hessian_times: Callable[[Array], Array]  # from [q] to [q]
 
 
+def _constant(shift: Array) -> Array:
+    """A shift that cancels needs no derivative. On a GPU, that of a maximum can be 0/0."""
+    if shift.__array_namespace__().__name__ == "numpy":
+        return shift
+    import jax  # late, so that `fit` starts without it
+
+    return jax.lax.stop_gradient(shift)
+
+
 def choice_chances(utilities: Array, mask: Array) -> Chances:
     """softmax([utilities[q], 0]) over the slots in use."""
     xp = utilities.__array_namespace__()
     utilities = xp.where(mask, utilities, -xp.inf)
-    shift = xp.maximum(utilities.max(0), 0)
+    shift = _constant(xp.maximum(utilities.max(0), 0))
     weights, outside = xp.exp(utilities - shift), xp.exp(-shift)
     weight = outside + weights.sum(0)
     return Chances(weights / weight, outside / weight, shift + xp.log(weight))

@@ -147,6 +147,11 @@ def shortfall(best: Array, values: Array) -> Array:
     return jnp.where(gaps <= TIE_ULPS * jnp.finfo(gaps.dtype).eps * jnp.abs(best), 0, gaps)
 
 
+def is_largest(values: Array) -> Array:
+    """The mask [n] of the largest values. On a GPU, `values == values.max()` can be False everywhere."""
+    return shortfall(values.max(), values) == 0
+
+
 def pick(key: Array, mask: Array) -> Array:
     """A uniformly random position where mask[n] is True; −1 if there is none."""
     return RandomOrder.of(key, len(mask)).first(mask)

@@ -12,7 +12,7 @@ from jaxbandits.core.settings import Setting, choice, one_of, whole
 from jaxbandits.feedback.likelihoods import Duel, DuelLikelihood, Weighted
 from jaxbandits.numerics import gram
 from jaxbandits.numerics.pairs import Points
-from jaxbandits.numerics.sampling import RandomOrder, categorical, pick, split
+from jaxbandits.numerics.sampling import RandomOrder, categorical, is_largest, pick, split
 from jaxbandits.policies.duel.conduel import Candidates
 from jaxbandits.policies.duel.maxpair import most_promising
 from jaxbandits.policies.estimators.maximum_likelihood import FitState, MaximumLikelihood
@@ -124,9 +124,9 @@ def _any_wide(key: Array, points: Points, reaches: Array, resolution: Array) -> 
 
     partners = points.for_each(count_partners)
     # The widest pair always counts, so that rounding cannot leave none.
-    first = categorical(first_key, jnp.log(jnp.maximum(kept * partners, reaches == reaches.max())))
+    first = categorical(first_key, jnp.log(jnp.maximum(kept * partners, is_largest(reaches))))
     distances = jnp.where(kept, points.distances(first), -1)
-    second = pick(second_key, (distances > resolution) | (distances == distances.max()))
+    second = pick(second_key, (distances > resolution) | is_largest(distances))
     return jnp.stack([first, second])
 
 

@@ -86,7 +86,7 @@ def _moments(theta: Array, whitener: Array, clusters: Clusters, ridge: Array) ->
     covariance, tilts = inverse_of(whitener), clusters.centres.T * jnp.sqrt(ridge)  # [d, k]
     shifts = covariance @ tilts
     logits = clusters.log_weights + (tilts * (theta[:, None] + shifts / 2)).sum(0)
-    odds = jnp.exp(logits - logits.max())
+    odds = jnp.exp(logits - jax.lax.stop_gradient(logits.max()))
     weights = odds / odds.sum()
     shift = shifts @ weights
     spread = ((shifts - shift[:, None]) * (weights * jnp.sqrt(ridge))) @ clusters.centres

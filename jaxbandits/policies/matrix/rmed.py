@@ -71,7 +71,7 @@ class RMED1(MatrixPolicy):
         duels = lost + state.wins[first]
         lost_shares = jnp.where(duels == 0, 2, lost / jnp.maximum(duels, 1))  # an unmet arm goes before all
         lost_shares = jnp.where(arms == first, -1, lost_shares)
-        is_opponent = lost_shares >= 0.5
+        is_opponent = (2 * lost >= duels) & (arms != first)  # in counts, as a GPU's division is inexact
         meets_leader = (is_opponent & (arms == leader)).any() | ~is_opponent.any()
         second = jnp.where(meets_leader, leader, pick_best(second_key, lost_shares))
         return showing(context, first, second)
