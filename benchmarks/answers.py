@@ -30,9 +30,9 @@ def _numpy(runs: int, horizon: int) -> Rows:
     yield {"one_run_numpy_s": alone * runs / played, "batched_numpy_s": batched}
 
 
-def answer() -> Rows:
+def answer(small: bool) -> Rows:
     """Seconds from the call of `run` to its tables, for ConDuel in a new process on one core."""
-    for runs, horizon in JOBS:
+    for runs, horizon in JOBS[: 1 if small else None]:
         with tempfile.TemporaryDirectory() as cache:
             cold, warm = (
                 row["seconds"]

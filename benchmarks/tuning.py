@@ -16,6 +16,7 @@ WORLD = {"correlation": 0.8, "exploration": 4, "regularization": 1}
 USERS, RUNS, BOX = 208, 9984, 10
 TRIALS = {"RandomSampler": 48, "TPESampler": 48, "CmaEsSampler": 192}
 GENERATION = 12  # of CMA-ES
+REHEARSAL = {"horizon": 10, "seeds": 2, "steps": 1}
 
 
 def tune() -> Rows:
@@ -34,9 +35,10 @@ def tune() -> Rows:
 class Contest:
     """Each method plays 9,984 runs to tune ConDuel's two lists, and is judged on other users and seeds."""
 
-    def __init__(self, knots: int, horizon: int) -> None:
+    def __init__(self, knots: int, horizon: int, small: bool) -> None:
         self.start = {"exploration_schedule": [1.0] * knots, "feature_regularization": [1.0] * 10}
-        self.horizon = horizon
+        self.horizon = REHEARSAL["horizon"] if small else horizon
+        self.small = small
         self.judge = self.objective(USERS, 4)
 
     def objective(self, users: int, seeds: int, **world: int) -> jaxbandits.Objective:
@@ -59,7 +61,7 @@ class Contest:
         study = optuna.create_study(sampler=getattr(optuna.samplers, sampler)(seed=first_seed, **options))
         study.optimize(
             lambda trial: float(regret(factors(trial), is_evolution * (trial.number - 1) // GENERATION + 1)),
-            TRIALS[sampler],
+            GENERATION + 1 if self.small else TRIALS[sampler],
         )
         # CMA-ES has new seeds in each generation, and its result is the centre of its last trials.
         last = map(factors, study.trials[-GENERATION:] if is_evolution else [study.best_trial])
@@ -67,12 +69,14 @@ class Contest:
 
     def descended(self, estimator: str, first_seed: int) -> dict[str, Any]:
         sizes: dict[str, Any] = {"users": USERS, "seeds": 4, "horizon": self.horizon, "estimator": estimator}
+        sizes |= REHEARSAL if self.small else {}
         settings = WORLD | self.start | {"first_seed": first_seed}
         return jaxbandits.tune(
             "duel-synthetic", "conduel", list(self.start), settings=settings, **sizes
         ).parameters
 
     def rows(self, repeats: int, *methods: str) -> Rows:
+        repeats = 1 if self.small else repeats
         yield {"method": "start", "regret": float(self.judge(self.start))}
         for name in methods:
             find = self.searched if name in TRIALS else self.descended
@@ -80,14 +84,14 @@ class Contest:
             yield {"method": name, "regret": np.mean(regrets), "least": min(regrets), "most": max(regrets)}
 
 
-def search() -> Rows:
+def search(small: bool) -> Rows:
     """40 parameters over 200 rounds: `tune` and three searches with equal rounds, five times each."""
-    yield from Contest(30, 200).rows(5, "smoothed", *TRIALS)
+    yield from Contest(30, 200, small).rows(5, "smoothed", *TRIALS)
 
 
-def estimators() -> Rows:
+def estimators(small: bool) -> Rows:
     """16 parameters over 1,000 rounds: `tune` with each estimator, three times each."""
-    yield from Contest(6, 1000).rows(3, "smoothed", "score")
+    yield from Contest(6, 1000, small).rows(3, "smoothed", "score")
 
 
 @jaxbandits.pytree
@@ -114,10 +118,11 @@ class PriorMean:
         return theta + gain * ((feedback.chosen == 0) - chance), covariance - weight * jnp.outer(gain, pull)
 
 
-def prior() -> Rows:
+def prior(small: bool) -> Rows:
     """A prior mean from zeros, over 100 rounds of Last.FM. The 50 most active users are held out."""
     sizes: dict[str, Any] = {"data": public_data("lastfm"), "horizon": 100, "seeds": 100}
-    for repeat in range(5):
+    sizes |= REHEARSAL if small else {}
+    for repeat in range(1 if small else 5):
         settings = {"first_seed": 1000 * repeat}
         tuned = jaxbandits.tune("duel-lastfm", PriorMean(jnp.zeros(10)), ["mean"], settings=settings, **sizes)
         yield {"zeros": tuned.start_regret, "tuned": tuned.regret, "share": tuned.regret / tuned.start_regret}
@@ -166,10 +171,11 @@ def _reverse(name: str, numbers: int, horizon: int) -> Rows:
     yield row | {"seconds": min(seconds), "peak_gb": peak_gigabytes()}
 
 
-def reverse() -> Rows:
+def reverse(small: bool) -> Rows:
     """The gradient of one run's mean estimation error, through `simulate`."""
-    for case in (("own", 10), ("own", 2000), ("conduel", 1), ("conmnl", 1)):
-        yield from isolated(_reverse, *case, 50_000)
+    cases = [("own", 10), ("own", 2000), ("conduel", 1), ("conmnl", 1)]
+    for case in cases[: 1 if small else None]:
+        yield from isolated(_reverse, *case, REHEARSAL["horizon"] if small else 50_000)
 
 
 def _gradient(estimator: str) -> Rows:

@@ -41,10 +41,10 @@ def _read(path: str) -> Rows:
     yield {"seconds": seconds, "peak_gb": peak_gigabytes(), "peak_before_gb": before}
 
 
-def reading() -> Rows:
+def reading(small: bool) -> Rows:
     """A CSV log of users, items and ISO times."""
     rng = np.random.default_rng(0)
-    for rows in (100_000, 1_000_000, 10_000_000):
+    for rows in [1000] if small else [100_000, 1_000_000, 10_000_000]:
         times = np.datetime64("2024-01-01T00:00:00") + rng.integers(3 * 10**7, size=rows)
         users, items = rng.integers(rows // 50, size=rows), rng.integers(20_000, size=rows)
         with tempfile.TemporaryDirectory() as folder:

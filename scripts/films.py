@@ -1,6 +1,6 @@
 """The two studies of docs/embeddings.md, with their figures. It can be stopped and run again.
 
-Usage: python scripts/films.py [FOLDER] [--out DIR] [--policy NAME]...
+Usage: python scripts/films.py [FOLDER] [--out DIR] [--policy NAME]... [--horizon T]
 
 With FOLDER, an unpacked ml-latest-small, it plays the films, and needs the package sentence-transformers.
 Without, it plays the world of ideal points.
@@ -8,6 +8,7 @@ Without, it plays the world of ideal points.
 
 import argparse
 import importlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +73,9 @@ def shown(out: Path, **arguments: Any) -> jaxbandits.Results:
     return results
 
 
-def films(data: Path, out: Path, policies: list[str]) -> Figure:
+def films(data: Path, out: Path, policies: list[str], horizon: int = 1000) -> Figure:
     """Each policy takes the best point of its grid, on a few users, in the components and other seeds."""
-    common: dict[str, Any] = {"data": film_problem(data, out), "horizon": 1000}
+    common: dict[str, Any] = {"data": film_problem(data, out), "horizon": horizon}
     grids = {name: {"exploration": EXPLORATIONS[name], "regularization": RIDGES} for name in policies}
     reduced = {"pool_size": 20, "components": COMPONENTS, "first_seed": SEEDS}
     tried = shown(out / "tuning", policies=policies, users=TUNING_USERS, settings=reduced | grids, **common)
@@ -99,10 +100,10 @@ def candidates(key: Array, round: Array) -> Array:
     return jax.random.normal(key, (20, 5)) / 5**0.5
 
 
-def ideal_points(out: Path, policies: list[str]) -> Figure:
+def ideal_points(out: Path, policies: list[str], horizon: int = 2000) -> Figure:
     """Every policy at its defaults."""
     world = jaxbandits.utility_environment(nearness, candidates, users=len(IDEAL_POINTS))
-    results = shown(out / "ideal-points", environment=world, policies=policies, horizon=2000)
+    results = shown(out / "ideal-points", environment=world, policies=policies, horizon=horizon)
     print(results.differences().round(1).to_string())
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     curves, bars = figure.subplots(1, 2)
@@ -124,6 +125,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--out", type=Path, default=Path("results/embeddings"))
     parser.add_argument("--policy", action="append", help="default: all of the study's")
+    parser.add_argument("--horizon", type=int, help="default: the study's")
     options = parser.parse_args()
     rivals = (name for name in DUEL_POLICIES if name != "oracle" and not name.startswith(DIFFER_IN_QUESTIONS))
     usual = list(EXPLORATIONS if options.folder else dict.fromkeys(["neural-ucb", *rivals]))
@@ -135,10 +137,9 @@ if __name__ == "__main__":
     try:
         options.out.mkdir(parents=True, exist_ok=True)
         path = options.out / ("films.png" if options.folder else "ideal-points.png")
-        result = (
-            films(options.folder, options.out, names) if options.folder else ideal_points(options.out, names)
-        )
-        result.savefig(path, dpi=110)
+        study = partial(films, options.folder) if options.folder else ideal_points
+        sizes = {} if options.horizon is None else {"horizon": options.horizon}
+        study(options.out, names, **sizes).savefig(path, dpi=110)
     except (jaxbandits.InputError, OSError, ModuleNotFoundError) as error:
         parser.exit(2, f"Error: {error}\n")
     print(f"Saved {path}")

@@ -1,6 +1,7 @@
 """Small problems whose sizes all differ, so that swapped axes cannot pass."""
 
 import re
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,6 +24,9 @@ from jaxbandits.studies.study import Study
 from jaxbandits.studies.world_parts import catalogue_of, parts_of
 
 DIMENSION, POOL, KEY_TERMS, ARMS, USERS = 4, 9, 13, 41, 5
+ROOT = Path(__file__).parent.parent
+MANUAL = ["README.md", "CONTRIBUTING.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+COMMAND = re.compile(r"(?:[A-Z_]+=\S+ )*(?:jaxbandits|python3?|pip|sbatch|source|export|[\w.]+/\S+)\s")
 
 
 def small_problem(dimension=DIMENSION):
@@ -89,4 +93,18 @@ def simulate(job, shape=None):
 
 def examples_of(page):
     """The Python blocks of a page of the manual."""
-    return re.findall(r"```python\n(.*?)```", (Path(__file__).parent.parent / page).read_text("utf-8"), re.S)
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+
+
+def indented_blocks(page):
+    """The blocks of a page that have no fence: commands, tables and formulas."""
+    text = re.sub(r"(?s)```.*?```", "", (ROOT / page).read_text("utf-8"))
+    return [textwrap.dedent(block[0]) for block in re.finditer(r"(?m)^( {4,})\S.*\n(?:\n*\1.*\n)*", text)]
+
+
+def shell_lines(page):
+    """A page's commands, each on one line and without its comment."""
+    fenced = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / page).read_text("utf-8"))
+    indented = [block for block in indented_blocks(page) if COMMAND.match(block)]
+    joined = re.sub(r"\\\n|\n +(?=\[--)", " ", "".join(fenced + indented))
+    return [" ".join(line.partition("#")[0].split()) for line in joined.splitlines()]

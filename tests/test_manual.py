@@ -7,12 +7,17 @@ from pathlib import Path
 import pytest
 
 import jaxbandits
+from jaxbandits.core import settings as core_settings
+from jaxbandits.core.settings import Point
 from jaxbandits.logs.rank.api import MODEL_SUMMARIES, RANK_SETTINGS
+from jaxbandits.numerics import sampling
+from jaxbandits.policies.duel import conduel, maxpair, toughest
 from jaxbandits.studies.families import FAMILIES, SETTINGS
 from jaxbandits.studies.files import BUILTIN_STUDIES, load_study
-from tests.helpers import examples_of
+from jaxbandits.studies.world_parts import catalogue_of, parts_of
+from jaxbandits.worlds import choices, duels, rules
+from tests.helpers import ROOT, examples_of, indented_blocks, small_problem
 
-ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 MANUAL = "".join(PAGES.values())
 OUTCOMES = {
@@ -75,9 +80,30 @@ def test_every_python_block_is_run():
 
 
 @pytest.mark.parametrize("page", OUTCOMES)
-@pytest.mark.slow("README.md", "docs/prompts.md", "docs/first-steps.md")
+@pytest.mark.slow
 def test_a_pages_example_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {"Path": Path}
     exec("".join(examples_of(page)), scope)
     assert eval(OUTCOMES[page], scope)
+
+
+def recipe(start, like):
+    """What a block of CONTRIBUTING.md defines, given the imports of the modules that it is like."""
+    (block,) = (block for block in indented_blocks("CONTRIBUTING.md") if start in block)
+    scope = {name: value for module in like for name, value in vars(module).items()}
+    exec(block, scope)
+    return scope
+
+
+@pytest.mark.slow
+def test_the_recipes_policy_learns_in_the_recipes_world():
+    policy = recipe("class BestAndWidest", [conduel, toughest, sampling, maxpair])["widest"]()
+    scope = recipe("class BiasedUsers", [core_settings, rules, choices, duels])
+    problem = small_problem()
+    parts = parts_of(problem, catalogue_of(problem, 0), Point({"pool_size": 9}), [])
+    world = scope["biased_users"](parts, bias=0.1)
+    jaxbandits.check_environment(world)
+    regret = jaxbandits.simulate(policy, world, horizon=200).regret
+    at_random = jaxbandits.simulate(jaxbandits.make_policy("uniform"), world, horizon=200).regret
+    assert regret.sum() < at_random.sum()

@@ -11,33 +11,37 @@ import pandas as pd
 import pytest
 
 import jaxbandits
-from tests.helpers import examples_of
+from jaxbandits.data.folders import read_problem_folder
+from jaxbandits.logs.rank.reading import read_log
+from jaxbandits.papers import leaderboard, search, unified
+from jaxbandits.policies.registry import DUEL_POLICIES
+from jaxbandits.studies.files import load_study
+from tests.helpers import MANUAL, ROOT, examples_of, indented_blocks, shell_lines
 
-ROOT = Path(__file__).parent.parent
 SIZES = {"run": "--users 4 --seeds 2 --horizon 12", "trace": "--horizon 12"}
 SIZES["tune"] = SIZES["run"] + " --steps 2"
 PLACEHOLDERS = {
     "STUDY": "small.toml",
     "DIR": "done",
+    "NAME": "duels",
     "FOLDER": "shop --policy greedy --set pool_size=3",
     "LOG": "duels.csv",
     "USER": "u0",
     "ITEM": "p11",
     "$SLURM_ARRAY_TASK_ID/8": "1/8",
 }
-# tests/papers draws each figure, and test_distributed.py starts processes that meet on this machine.
-RUN_ELSEWHERE = re.compile(r"^figures |--coordinator")
+# Figures have their own test below, and test_distributed.py starts processes that meet on this machine.
+RUN_APART = re.compile(r"^figures |--coordinator")
+FIGURE_SIZES = {
+    "leaderboard": "--board duel-synthetic --users 4 --seeds 2 --horizon 12",
+    "unified": "--seeds 1",
+}
 
 
 def commands_of(page):
-    text = (ROOT / page).read_text("utf-8")
-    text = re.sub(r"\\\n|\n +(?=\[--)", " ", text)
-    blocks = re.findall(r"(?s)```sh\n(.*?)```", text) + re.findall(r"(?m)^ {4}(.*)", text)
-    lines = re.findall(r"(?m)^jaxbandits (.*)", "\n".join(blocks))
-    return [" ".join(line.partition("#")[0].split()) for line in lines]
+    return [line.removeprefix("jaxbandits ") for line in shell_lines(page) if line.startswith("jaxbandits ")]
 
 
-MANUAL = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 PAGES = [page for page in MANUAL if commands_of(page)]
 
 
@@ -88,6 +92,79 @@ def test_a_pages_commands_run(page, command, cases, request):
     for line in commands_of(page):
         if line.startswith("report DIR"):
             jaxbandits.run("small.toml", users=4, horizon=12, out="done")
-        if not RUN_ELSEWHERE.search(line):
+        if not RUN_APART.search(line):
             status, _, error = command(made_small(line))
             assert status == 0, (line, error)
+
+
+@pytest.fixture
+def few_points(monkeypatch):
+    """Two policies of each study, three rivals, and one log for each of the unified paper's panels."""
+    run = jaxbandits.run
+
+    def run_two(study, *, policies, **options):
+        return run(study, policies=policies or list(load_study(study).policies)[:2], **options)
+
+    monkeypatch.setattr(jaxbandits, "run", run_two)
+    monkeypatch.setattr(leaderboard, "_LEFT_OUT", set(DUEL_POLICIES) - {"conduel", "linucb", "uniform"})
+    monkeypatch.setattr(leaderboard, "_CHALLENGERS", 1)
+    monkeypatch.setattr(search, "_FINAL_STEPS", (1, 2))
+    monkeypatch.setattr(unified, "_SHARES", [0.3])
+    for name in ("_BY_SIZE", "_BY_RATIO"):
+        experiment = getattr(unified, name)
+        monkeypatch.setattr(unified, name, experiment._replace(points=dict([*experiment.points.items()][:1])))
+    summary = unified._Ranker._summary
+    fewer = {"sample_users": 20}
+    monkeypatch.setattr(unified._Ranker, "_summary", lambda *given: summary(*given[:2], given[2] | fewer))
+
+
+LINES = [line for page in PAGES for line in commands_of(page)]
+FIGURES = {made_small(line).strip() for line in LINES if line.startswith("figures ")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", sorted(FIGURES))
+def test_a_figure_is_played_and_drawn(line, command, few_points, public_data):
+    Path("DATA").symlink_to(public_data)
+    Path("ml-latest-small").symlink_to(public_data / "ml-latest-small")
+    name = line.split()[1]
+    sizes = FIGURE_SIZES.get(name, f"--problem synthetic {SIZES['run']}")
+    status, _, error = command(f"{line} {sizes} --out drawn")
+    assert status == 0 and Path(f"drawn/{name}.png").read_bytes().startswith(b"\x89PNG"), error
+
+
+def block_of(page, start):
+    (block,) = (block for block in indented_blocks(page) if block.startswith(start))
+    return block
+
+
+@pytest.mark.slow
+def test_the_first_command_prints_the_tutorials_table(command):
+    """But for the digits that depend on the processor's rounding."""
+    printed = command(commands_of("docs/first-steps.md")[0])[1]
+    for row in block_of("docs/first-steps.md", "policy ").splitlines()[1:]:
+        policy, shown = row.split()[0], re.findall(r"[\d.]+", row)
+        (found,) = re.findall(rf"(?m)^ *{policy} .*", printed)
+        numbers = np.array(re.findall(r"[\d.]+", found)[: len(shown)], float)
+        np.testing.assert_allclose(numbers, np.array(shown, float), rtol=0.02, atol=2)
+
+
+def test_the_tables_that_the_pages_show_are_read_as_they_say(command):
+    Path("votes.csv").write_text(block_of("docs/fitting.md", "winner,"))
+    with pytest.warns(UserWarning, match="as often as 'count' says"):
+        assert jaxbandits.fit_table("votes.csv").iloc[0].round(2).tolist() == [0.63, -0.13, -0.5]
+
+    Path("wide.csv").write_text(block_of("docs/fitting.md", "choice,"))
+    status, printed, _ = command("fit wide.csv --feature price")
+    assert status == 0 and "price" in printed
+
+    Path("shop").mkdir()
+    rows = [row.split() for row in block_of("docs/own-data.md", "item,").splitlines()]
+    for place, name in enumerate(["items", "users"]):
+        Path(f"shop/{name}.csv").write_text("\n".join(row[place] for row in rows if row[place:]))
+    problem = read_problem_folder(Path("shop"))
+    assert problem.users[0] @ problem.arms[problem._arm_rows["hat"]] == pytest.approx(1.0 * 0.5 - 0.5 * 0.7)
+
+    Path("clicks.csv").write_text(block_of("docs/ranking.md", "user,"))
+    events = read_log(Path("clicks.csv"), None, {}, None).events
+    assert events["item"].tolist() == ["hat", "scarf"] and np.diff(events["time"]) == [120]
