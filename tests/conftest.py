@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -23,23 +24,40 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow(*names): needs --thorough, but for the cases of these names")
+    config.addinivalue_line("markers", "thorough(*names): needs --thorough, but for the cases of these names")
+    config.addinivalue_line("markers", "slow(*names): likewise, and runs long enough to repay optimising")
     runtime.shorten_tracing()
     # The tests' runs are short, so the full optimiser would take most of their time.
     options = compiler_options("cpu", Effort.LEAST) | {"xla_backend_optimization_level": 1}
+    options["xla_cpu_parallel_codegen_split_count"] = 1  # the workers already fill the cores
     os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={v}".lower() for k, v in options.items()))
     # Most programs run once. The package's own say how much they repay, and `long_solves` does for the rest.
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"  # for the processes that tests start
     jax.config.update("jax_disable_most_optimizations", True)
+    if not config.getoption("--thorough"):
+        lanes.machine.OPTIMISATION_LEVEL = 0  # a third of LLVM's time
+        gc.set_threshold(100_000, 1000)  # what survives one collection is mostly in JAX's caches for good
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through every module
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest collects five times as it ends
+
+
+def _covers(mark, case):
+    return mark is not None and case not in mark.args
 
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        mark, case = item.get_closest_marker("slow"), item.name.partition("[")[2][:-1]
-        if mark is None or case in mark.args:
-            continue
-        item.fixturenames = [*item.fixturenames, "long_solves"]
-        if not config.getoption("--thorough"):
+        case = item.name.partition("[")[2][:-1]
+        marks = {name for name in ("slow", "thorough") if _covers(item.get_closest_marker(name), case)}
+        if "slow" in marks:
+            item.fixturenames = [*item.fixturenames, "long_solves"]
+        if marks and not config.getoption("--thorough"):
             item.add_marker(pytest.mark.skip("needs --thorough"))
 
 
@@ -56,6 +74,13 @@ def private_cache(tmp_path_factory):
 @pytest.fixture
 def float64():
     with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def full_precision():
+    """Of matrix products, as the engine sets it around the numerics. It matters only on a GPU."""
+    with jax.default_matmul_precision("highest"):
         yield
 
 

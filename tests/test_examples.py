@@ -32,6 +32,7 @@ def test_the_notebook(tmp_path):
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
 
 
+@pytest.mark.thorough
 def test_switching_tastes(example):
     results = example("switching_tastes")["results"]
     assert results.differences("At random")["high"].item() < 0 and Path("switching_tastes.png").exists()
@@ -39,6 +40,7 @@ def test_switching_tastes(example):
     assert missed.loc[200:230].mean() > 1.5 * missed.loc[150:198].mean()
 
 
+@pytest.mark.thorough
 def test_rankings(example):
     learns, does_not, built_in = example("rankings")["results"].summary["regret"]
     assert max(learns, built_in) < does_not / 5
@@ -50,6 +52,7 @@ def test_best_and_worst(example):
     assert 3 * regret["ucb-pl", 0] < regret["ucb-pl", 40] < regret["uniform", 0] == regret["uniform", 40]
 
 
+@pytest.mark.thorough
 def test_agent(example):
     scope = example("agent")
     estimate, taste = scope["agent"].estimate, scope["taste"]

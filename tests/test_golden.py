@@ -31,6 +31,8 @@ CASES |= {
     "conmnl-small-ridge": ("assortment", "conmnl", {"regularization": 0.01}),
     "combined-every-20": ("reward", "combined", {"refit_every": 20, "tolerance": 1e-9}),
 }
+# The quick tests play each policy once, and these they play beside a NumPy twin.
+MEET_THEIR_TWINS = {"conduel", "conmnl", "voi", "rcdb", "rconucb-diff", "neural-ucb", "combined"}
 
 
 def job_of(case, precision):
@@ -46,23 +48,36 @@ def job_of(case, precision):
     return plan_named(study, **changes, settings=settings | table | {"precision": precision}).jobs[0]
 
 
-def measured(case, in_lanes=False):
+def regrets_of(case, in_lanes=False):
     with jax.enable_x64(True):
         job = job_of(case, "float64")
         _, outcomes = play(job.policy, job.environment, job.questions, 3, [0, 1, 4], in_lanes=in_lanes)
-    return {"key": job_of(case, "float32").key, "regrets": outcomes.regrets["regret"].sum(1).tolist()}
+    return outcomes.regrets["regret"].sum(1).tolist()
+
+
+def measured(case):
+    return {"key": job_of(case, "float32").key, "regrets": regrets_of(case)}
+
+
+def recorded(case):
+    record = json.loads(RECORD.read_text())
+    assert record["numbers_since"] == NUMBERS_SINCE, "renew the record: python -m tests.test_golden"
+    return record["cases"][case]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_keys_change_only_with_their_version(case):
+    assert job_of(case, "float32").key == recorded(case)["key"]
 
 
 @pytest.mark.parametrize("compiler", ["lanes", "xla"])
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.slow("conduel-xla", *(f"{case}-lanes" for case in CASES))
-def test_keys_and_numbers_change_only_with_their_version(case, compiler):
-    record, now = json.loads(RECORD.read_text()), measured(case, in_lanes=compiler == "lanes")
-    assert record["numbers_since"] == NUMBERS_SINCE, "renew the record: python -m tests.test_golden"
-    assert now["key"] == record["cases"][case]["key"]
+@pytest.mark.slow("conduel-xla", *(f"{case}-lanes" for case in CASES if case not in MEET_THEIR_TWINS))
+def test_numbers_change_only_with_their_version(case, compiler):
+    regrets = regrets_of(case, in_lanes=compiler == "lanes")
     # A population is made of float32 normal draws, whose last digits depend on the version of jax.
     tolerance = 1e-6 if CASES[case][0] == "reward" else 1e-9
-    np.testing.assert_allclose(now["regrets"], record["cases"][case]["regrets"], rtol=tolerance, atol=1e-12)
+    np.testing.assert_allclose(regrets, recorded(case)["regrets"], rtol=tolerance, atol=1e-12)
 
 
 if __name__ == "__main__":

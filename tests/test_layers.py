@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from importlinter.cli import lint_imports
 
 
@@ -10,6 +11,7 @@ def test_each_layer_imports_only_what_it_may():
     assert lint_imports(str(Path(__file__).parent.parent / ".importlinter"), no_cache=True) == 0
 
 
+@pytest.mark.thorough
 def test_importing_changes_no_jax_setting():
     code = "import jax; before = dict(jax.config.values); from jaxbandits import *; now = jax.config.values\n"
     code += "print([name for name in before if before[name] != now[name]])"

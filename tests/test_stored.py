@@ -54,6 +54,7 @@ def test_a_model_of_format_2_leaves_out_what_was_seen():
     assert top["score"].tolist() == pytest.approx([-0.9807, -1.0139, -1.0279], abs=1e-4)
 
 
+@pytest.mark.thorough
 def test_an_evaluation_of_format_1_is_replaced_and_never_answers_for_another_scaling(tmp_path, cases):
     folder = shutil.copytree(FIXTURES / "evaluation-1", tmp_path / "old")
     stored = pd.read_csv(folder / "summary.csv")["value"].tolist()
@@ -95,6 +96,7 @@ def test_an_agent_of_format_2_keeps_its_scaling_its_answers_and_its_tickets():
     assert agent.rounds == 32 and agent.estimate.tolist() == pytest.approx(expected["rescaled"], rel=1e-2)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["voi", "conmnl"])
 def test_an_agent_of_format_1_keeps_its_whole_history(name):
     """The answer that it awaits closes round 32, so the estimate after it is a fit to all the answers."""
@@ -105,6 +107,7 @@ def test_an_agent_of_format_1_keeps_its_whole_history(name):
 
 
 @pytest.mark.parametrize("name", ["sharing", "clicks", "tuned"])
+@pytest.mark.thorough("clicks")
 def test_an_agent_of_format_2_chooses_what_it_would_have_also_when_saved_again(name, tmp_path):
     """The pools grow, so its scale moves. The tuned policy was saved as one of the user's own."""
     policy = jaxbandits.make_policy("maxinp", exploration=0.7) if name == "tuned" else None

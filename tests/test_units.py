@@ -52,6 +52,7 @@ def test_fit(seed):
     )
 
 
+@pytest.mark.thorough
 def test_run(seed):
     shop = Shop(seed)
     problems = {
@@ -67,6 +68,7 @@ def test_run(seed):
     assert plain["regret_se"] < 0.05 * plain["regret"]
 
 
+@pytest.mark.thorough
 def test_evaluate(seed):
     shop = Shop(seed, has_levels=False)  # a click, unlike a duel, depends on the level
     rng, visits = shop.rng, np.arange(2000) % len(shop.plain)
@@ -84,6 +86,7 @@ def test_evaluate(seed):
     assert (plain["value"] > 0.62).all()
 
 
+@pytest.mark.thorough
 def test_agent(seed):
     shop, regrets, estimates = Shop(seed), np.zeros((2, 8)), np.zeros((2, 8, 3))
     for version, person in np.ndindex(regrets.shape):

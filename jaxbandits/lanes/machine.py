@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxbandits.lanes.graph import Declined
 
+OPTIMISATION_LEVEL = 1  # of LLVM's code generator
 # XLA treats subnormal numbers as 0, which is also far faster. `play` sets that mode around `body`.
 _PLAY = """
 define void @play(ptr %table, ptr %scratch, ptr %constants, i32 %recalls) nounwind {{
@@ -82,7 +83,7 @@ def object_code(text: str, target: Target) -> bytes:
     """The machine code of a module that defines `body`."""
     llvm = _llvm()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        target.processor, target.features, opt=1, reloc="pic", codemodel="small"
+        target.processor, target.features, opt=OPTIMISATION_LEVEL, reloc="pic", codemodel="small"
     )
     with llvm.create_context() as context:
         whole = text + (_ON_X86 if target.triple.startswith("x86") else _ON_ARM)

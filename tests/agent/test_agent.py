@@ -36,6 +36,7 @@ def contents(agent, path):
         return dict(stored)
 
 
+@pytest.mark.thorough
 def test_its_history_grows_and_its_estimate_is_the_fit_with_ties_as_half_wins(monkeypatch):
     monkeypatch.setattr(steps, "FIRST_CAPACITY", 64)
     agent = conduel("none")
@@ -45,6 +46,7 @@ def test_its_history_grows_and_its_estimate_is_the_fit_with_ties_as_half_wins(mo
     np.testing.assert_allclose(residuals @ differences, 5 * agent.estimate, atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_it_goes_on_after_loading_as_it_would_have_and_pools_of_any_size_compile_once(tmp_path, compilations):
     agent = conduel()
     live(agent, 10, 0)
@@ -89,7 +91,7 @@ def test_bad_input_is_refused_and_changes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["linucb", "rconucb-diff", "fgts-cdb", "uniform", "conmnl", "voi-mnl"])
-@pytest.mark.slow("conmnl", "linucb")
+@pytest.mark.slow("linucb")
 def test_each_kind_of_policy_shows_only_what_is_in_the_pool(name):
     agent, rng = Agent(name, dimension=DIMENSION, horizon=50), np.random.default_rng(0)
     for size in (5, 1, 2, 41, 3):
@@ -206,6 +208,7 @@ def test_embeddings_of_unit_length_are_taken_as_they_are():
     np.testing.assert_array_equal(*(agent.estimate for agent in agents))
 
 
+@pytest.mark.thorough
 def test_a_log_is_learnt_again_when_a_column_begins_to_vary_also_after_loading(tmp_path):
     rng, agent = np.random.default_rng(0), conduel()
     log = rng.normal(size=(128, 2, DIMENSION)) / 2

@@ -82,6 +82,7 @@ def late_regret(change, rounds=400):
     return mine / at_random
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("value", [999999, -999])
 @pytest.mark.parametrize("when", [0, 50])
 def test_one_wild_value_does_not_blind_it(value, when):
@@ -92,6 +93,7 @@ def test_one_wild_value_does_not_blind_it(value, when):
     assert late_regret(planted) < 0.06
 
 
+@pytest.mark.thorough
 def test_the_day_of_a_pools_flights_does_not_hide_their_hours():
     def flights(t, rng, pool):
         pool[:, 0] = 1.7e9 + 86400 * rng.integers(365) + 3600 * pool[:, 0]
@@ -147,6 +149,7 @@ def test_an_own_policy_is_scaled_like_any_other():
         np.testing.assert_allclose(agent._stepped.state, expected, rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_a_discount_is_served():
     agent = Agent(make_policy("maxinp", discount=0.8), dimension=1, scaling="none")
     for answer in [0] * 40 + [1] * 10:
@@ -217,7 +220,7 @@ def interrupted(call, lines):
 
 
 @pytest.mark.parametrize("name", ["rescale", "tell", "learn", "ask"])
-@pytest.mark.slow("rescale", "tell")
+@pytest.mark.slow
 def test_ctrl_c_at_any_line_changes_nothing(name, tmp_path):
     rng, path = np.random.default_rng(0), tmp_path / "agent"
     pools, terms = rng.normal(size=(6, 9, DIMENSION)), small_problem().key_terms
@@ -267,7 +270,7 @@ def estimates(mean, covariance, terms):
 
 
 @pytest.mark.parametrize("name", ["conduel", "voi", "logucb"])
-@pytest.mark.slow("conduel", "logucb")
+@pytest.mark.slow("logucb")
 def test_it_starts_from_a_fit_and_goes_on_to_the_posterior_mode(name, tmp_path):
     rng, shown = np.random.default_rng(0), 1 if name == "logucb" else 2
     roots = rng.normal(size=(5, 5)) / 5
@@ -352,6 +355,7 @@ def test_what_cannot_be_served_is_refused(policy, options, message):
         Agent(policy, **{"dimension": DIMENSION} | options)
 
 
+@pytest.mark.thorough
 def test_a_tuned_built_in_policy_is_served_and_loaded_as_one(tmp_path):
     settings = {"pool_size": POOL, "regularization": 2, "key_term_selector": "none"}
     sizes = {"data": small_problem(), "seeds": 1, "horizon": 10, "steps": 1, "settings": settings}

@@ -179,6 +179,7 @@ def test_a_group_is_a_feature_if_the_users_weigh_it(tmp_path):
     assert problem.groups is None and (problem.users @ problem.arms.T).tolist() == [[4, 4.5]]
 
 
+@pytest.mark.thorough
 def test_a_run_counts_lone_arms_and_users_with_too_few_ratings(folder, command):
     as_array(folder)
     ITEMS.assign(group=[9, 3, 7, 3, 7]).to_csv(folder / "items.csv", index=False)

@@ -49,6 +49,7 @@ class Fixed:
         return state * self.growth
 
 
+@pytest.mark.thorough
 def test_a_run_is_the_same_alone_and_in_other_blocks(float64):
     policy, questions = policy_named("conduel"), periodic(101, period=10)
     job = Job("conduel", policy, users_of(), questions, USERS, seeds=3, float64=True)
@@ -92,6 +93,7 @@ def test_a_fixed_pool_stays_and_users_follow_their_own_link(link, chance):
     assert abs(outcomes.feedback.chosen.mean() - 0.5) == pytest.approx(chance(margin) - 0.5, abs=0.012)
 
 
+@pytest.mark.thorough
 def test_a_million_small_regrets_add_up():
     arms = np.array([[0.0, 0, 0, 0], [0.01, 0, 0, 0]])
     users = users_of(problem(arms=arms, users=np.ones((1, 4))), pool_size=2)
@@ -134,7 +136,7 @@ def test_zero_duplicate_and_huge_features_stay_finite(name):
 
 
 @pytest.mark.parametrize("name", ["conduel-maxinp", "rconucb-diff", "conmnl-ucb", "combined"])
-@pytest.mark.slow("conduel-maxinp", "combined")
+@pytest.mark.slow("conduel-maxinp")
 def test_every_matrix_product_asks_for_full_precision(name):
     policy, users = policy_named(name), users_of()
     if name == "conmnl-ucb":

@@ -117,6 +117,7 @@ def test_regret_and_answers_follow_the_truth_before_the_update_with_at_on_top(fl
     assert last.run_state.truth.memory[1] == QUESTIONS.sum()
 
 
+@pytest.mark.thorough
 def test_one_changed_method_of_a_built_in_world_is_used():
     @pytree
     class Doubled(ChoosingUsers):
@@ -185,7 +186,7 @@ def test_the_adversary_turns_the_first_choices_of_the_best_arm_into_the_worst(wo
 
 
 @pytest.mark.parametrize(("delay", "reversible"), [(0, False), (4, True)])
-@pytest.mark.slow("4-True")
+@pytest.mark.thorough
 def test_a_warm_up_is_learnt_before_round_1_and_changes_no_round(delay, reversible):
     plain, warmed = (Tiring(**vars(users_of(warm_up=count, delay=delay))) for count in (0, 70))
     (cold, (cold_rounds, _)), (last, (rounds, _)) = (
@@ -261,6 +262,7 @@ def test_voi_asks_while_the_priced_saving_is_above_the_cost(float64):
     assert is_asked[0] and not is_asked[-1]
 
 
+@pytest.mark.thorough
 def test_a_sweep_of_the_price_reports_every_column_and_a_trace_agrees():
     rules = {"delay": 5, "corruption": 3}
     results = study([Diarist(True)], rules | {"question_cost": [0, 0.5]})

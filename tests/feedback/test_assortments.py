@@ -35,6 +35,7 @@ def test_the_optimiser_matches_enumeration(items, size):
 
 
 @pytest.mark.parametrize(("x64", "tolerance"), [(False, 1e-5), (True, 1e-13)])
+@pytest.mark.thorough
 def test_under_jit_and_vmap_with_runs_that_need_different_step_counts(x64, tolerance):
     rng = np.random.default_rng(0)
     utilities = (

@@ -60,6 +60,7 @@ def test_choices_of_varying_size_match_scipy():
     np.testing.assert_allclose(fit.theta, minimize(loss, np.zeros(3)).x, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_fits_work_under_jit_and_vmap():
     differences, wins = (np.stack(parts) for parts in zip(duels(1), duels(2), strict=True))
     batch = jax.jit(jax.vmap(lambda z, y, ridge: fit_duels(z, y, regularization=ridge)))(

@@ -51,6 +51,7 @@ def world_of(feedback, **settings):
     )
 
 
+@pytest.mark.thorough
 def test_the_built_in_fit_maximises_its_likelihood_and_the_adversary_reaches_it():
     metrics = {"chosen": lambda moment: moment.feedback.chosen}
     world = world_of(Shifted(), corruption=4)
@@ -73,6 +74,7 @@ def test_the_yardsticks_and_the_ranking_policies_play_it():
     assert regret["oracle"] == 0 < regret["ucb-pl"] < regret["uniform"] / 3 > regret["ts-pl"]
 
 
+@pytest.mark.thorough
 def test_an_edit_to_the_adversary_plays_the_runs_again():
     def key(by):
         world = world_of(Shifted(by), corruption=4)

@@ -147,6 +147,7 @@ def draws_of_round(seed, user, round):
     return normal(noise_key, DIMENSION), gumbel(stream_key(Stream.RESPOND, seed, user, round), 3)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "settings", "world"),
     [
@@ -187,6 +188,7 @@ def test_each_round_is_that_of_a_numpy_twin(name, settings, world, float64):
     assert budget == 0
 
 
+@pytest.mark.thorough
 def test_questions_rank_key_terms_and_have_a_price():
     questions = periodic(40, questions=2, period=9)
     users = users_of(feedback="ranking", set_size=3, question_cost=0.5)

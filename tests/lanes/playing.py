@@ -45,6 +45,7 @@ def in_lanes(function, arguments, varies, target=TARGETS["host"], threads=1):
     return [np.asarray(x) for x in kernel_of(function, arguments, varies, target)(layout, packed, threads)]
 
 
+@jax.default_device(jax.devices("cpu")[0])  # a GPU rounds otherwise
 def by_xla(function, arguments, varies):
     """Run by run, so that no rule of `vmap` has a say."""
     compiled = jax.jit(flattened(function))

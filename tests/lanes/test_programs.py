@@ -18,6 +18,7 @@ from jaxbandits.studies.execution.batches import Batch
 from jaxbandits.studies.execution.blocks import Block
 from jaxbandits.studies.execution.simulation import Simulation
 from jaxbandits.studies.planning import plan_named
+from tests.helpers import has_lanes
 from tests.lanes.playing import RUNS, TARGETS, arguments_for, assert_agrees, by_xla, in_lanes, kernel_of
 
 SHAPES = [(6, 6), (6, 6), (6,), (6,), (3,), (), ()]
@@ -103,6 +104,7 @@ def check_random_program(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.thorough("1", "2", "4")
 def test_a_random_program_agrees_with_xla(seed):
     check_random_program(seed)
 
@@ -161,6 +163,7 @@ def check_random_shapes(seed):
     assert_agrees(function, arguments, varies, rng.choice(list(TARGETS.values())))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(16))
 def test_operations_on_random_shapes_agree_with_xla(seed):
     check_random_shapes(seed)
@@ -186,6 +189,7 @@ def shared_draws(seed, own):
     return lax.scan(take, 0, jnp.arange(9))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("tape_bytes", [2**20, 2000])
 @pytest.mark.parametrize("threads", [1, 2])
 def test_later_groups_recall_the_shared_work_of_their_own_seed(tape_bytes, threads, monkeypatch):
@@ -248,6 +252,7 @@ def test_entries_are_taken_without_unpacking(places):
     np.testing.assert_array_equal(packed.take(places, axes=2), values.reshape(RUNS, 6, 5)[:, places])
 
 
+@pytest.mark.skipif(not has_lanes(), reason="studies do not play in lanes on this machine")
 def test_a_block_at_the_edge_plays_no_padding_and_resumes_from_its_checkpoint(monkeypatch):
     monkeypatch.delenv("JAXBANDITS_COMPILER", raising=False)
     sizes = {"users": 19, "seeds": 3, "horizon": 600, "settings": {"dimension": 2, "pool_size": 5}}
@@ -313,6 +318,7 @@ def test_a_carry_is_updated_in_place_only_when_its_old_value_is_done_with(varies
     assert_agrees(function, arguments, varies)
 
 
+@pytest.mark.thorough
 def test_large_scratch_arrays_are_not_on_a_threads_stack():
     def function(x):
         return jnp.cumsum(jnp.cumsum(jnp.full(400_000, x)) % 7)[-1]  # 25 MB for each sum

@@ -44,7 +44,7 @@ def test_every_policy_has_a_twin():
 
 @pytest.mark.parametrize("name", TWINS)
 @pytest.mark.parametrize("has_winner", [True, False], ids=["winner", "cycle"])
-@pytest.mark.slow(*(f"winner-{name}" for name in TWINS))
+@pytest.mark.slow
 def test_each_duel_is_one_that_the_twin_could_play_and_comes_as_often(name, has_winner, float64):
     chances, settings = (WITH_WINNER, {}) if has_winner else (WITHOUT, OTHER_SETTINGS[name])
     policy, rng = MATRIX_POLICIES[name](**settings), np.random.default_rng(0)

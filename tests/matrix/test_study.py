@@ -161,7 +161,7 @@ def test_the_stopping_rule_finds_a_winner_and_keeps_its_risk_where_there_is_none
 
 
 @pytest.mark.parametrize("name", MATRIX_POLICIES)
-@pytest.mark.slow("rmed1")
+@pytest.mark.slow
 def test_an_agent_runs_an_arena_with_open_votes_and_goes_on_from_its_file(name, tmp_path):
     agent, rng, wins = Agent(name, dimension=5), np.random.default_rng(0), np.zeros((5, 5))
     for _ in range(100):

@@ -28,7 +28,7 @@ def assert_uniform(values, support):
 
 
 @pytest.mark.parametrize(("scale", "spread"), [(1, 1), (1, 1e-3), (1000, 1), (1000, 1e-3)])
-def test_widths_stay_within_a_percent_over_50000_updates(scale, spread):
+def test_widths_stay_within_a_percent_over_50000_updates(scale, spread, full_precision):
     rng = np.random.default_rng(0)
     rows = scale * (rng.normal(size=(50_000, 1)) * rng.normal(size=6) + spread * rng.normal(size=(50_000, 6)))
     rows = rows.astype(np.float32)
@@ -77,6 +77,7 @@ def test_draws_follow_their_law_and_are_independent_even_from_consecutive_keys(m
     assert np.abs(np.corrcoef(neighbours.T) - np.eye(36)).max() < 4.5 / 40_000**0.5
 
 
+@pytest.mark.thorough
 def test_every_order_of_four_far_apart_positions_is_equally_likely():
     scores = np.where(np.isin(np.arange(5000), [0, 1, 64, 4999]), 0.0, -np.inf)
     orders = over_keys(lambda key: sampling.pick_largest(key, scores, 4), 4800)
@@ -101,6 +102,11 @@ def test_pick_is_uniform_and_flags_an_empty_mask():
 )
 def test_pick_best_at_the_ends_of_the_number_line(scores, best):
     assert sampling.pick_best(jax.random.key(0), scores) == best
+
+
+def test_a_maximum_that_was_rounded_otherwise_still_counts_as_largest():
+    values = np.array([0.4, np.nextafter(np.float32(0.4), 0), 0.3999, -np.inf], np.float32)
+    assert jax.jit(sampling.is_largest)(values).tolist() == [True, True, False, False]
 
 
 def test_a_tie_is_half_a_win_for_each_side(float64):

@@ -6,6 +6,8 @@ import pytest
 
 from jaxbandits.numerics import gram, triangular
 
+pytestmark = pytest.mark.usefixtures("full_precision")
+
 
 @pytest.mark.parametrize("dimension", [1, 6, 18])
 def test_added_rows_give_the_inverse_cholesky_factor_and_its_products(dimension):

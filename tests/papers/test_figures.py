@@ -42,6 +42,7 @@ def calls(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["duels", "assortments", "ablations"])
+@pytest.mark.thorough("duels")
 def test_a_figure_is_saved_beside_its_runs(name, command, calls, tmp_path):
     status, _, error = command(
         f"figures {name} --problem synthetic --users 4 --seeds 2 --horizon 100 --out drawn"
@@ -127,6 +128,7 @@ def test_a_rival_is_reported_at_its_defaults_if_the_search_ends_worse(command, c
     assert row["exploration"] == DEFAULT_EXPLORATION
 
 
+@pytest.mark.thorough
 def test_a_rival_that_beats_every_finalist_joins_the_final(command, calls, monkeypatch):
     """maxinp has the least regret, but qualifies last."""
     monkeypatch.setattr(search.SettingsSearch, "qualify", lambda self: ["colstim", "uniform", "maxinp"])

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 from jaxbandits.papers import leaderboard, search
 
@@ -22,6 +23,7 @@ def test_a_step_of_many_runs_outweighs_noisy_ones():
     assert 0.6 < least <= 1.1
 
 
+@pytest.mark.thorough
 def test_the_interval_covers_a_known_gap_as_often_as_it_says():
     random, index = np.random.default_rng(1), {"user": np.arange(60) // 2, "seed": np.arange(60) % 2}
 

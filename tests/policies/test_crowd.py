@@ -39,6 +39,7 @@ def recorded(policy, world, horizon, metric):
     return jax.device_get((last.run_state.state, saved.rounds[""]))
 
 
+@pytest.mark.thorough
 def test_users_lie_around_their_clusters_and_visit_equally_often():
     world = crowd(300, dimension=10, key_term_count=12)
     tastes = np.asarray(world.init(jax.random.key(0), 0).taste).reshape(100, 3, 10)
@@ -71,7 +72,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.slow("cautious", "coldb")
+@pytest.mark.slow("cautious")
 def test_each_visitor_is_served_by_the_belief_that_numpy_has(case, float64):
     world = crowd(clusters=2, preference_scale=3)
     policy = make_policy(CASES[case][0], newton_steps=6, **CASES[case][1]).built_for(world.setup)
@@ -143,7 +144,7 @@ def test_only_the_runs_of_a_crowd_under_the_default_are_played_again():
 
 
 @pytest.mark.parametrize("name", ["conduel", "coldb"])
-@pytest.mark.slow("conduel")
+@pytest.mark.slow
 def test_the_gradient_through_a_crowd_matches_differences(float64, name):
     """70 visits hold an EM step, refits and two slabs of history."""
     world = crowd(3, clusters=2)

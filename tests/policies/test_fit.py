@@ -41,7 +41,7 @@ def test_between_refits_the_estimate_stays_near_the_exact_fit(policy, ridge, sca
     }
     table = jaxbandits.trace(STUDIES[policy], policy, horizon=250, settings=world | {"regularization": ridge})
     residuals = table.query("round > 64")["solver_residual"]
-    assert residuals.median() < typical and residuals.max() < 1
+    assert residuals.notna().all() and residuals.median() < typical and residuals.max() < 1
 
 
 def test_a_tiny_ridge_does_not_throw_the_estimate_away():

@@ -94,6 +94,7 @@ def test_inputs_and_slopes_multiply_to_the_gradient(float64):
     np.testing.assert_allclose(found, gradients(flat(weights), arms), atol=1e-12)
 
 
+@pytest.mark.thorough
 def test_past_its_capacity_it_turns_nan_and_drops_no_duel():
     policy, setup = jaxbandits.make_policy("neural-ucb", **SETTINGS), users_of().setup
     key, offer = jax.random.key(0), jaxbandits.Offer(np.arange(POOL), setup.catalogue.arms[:POOL])

@@ -202,7 +202,7 @@ def played_by(learner, problem, user, answer):
 
 
 @pytest.mark.parametrize(("name", "settings", "plain_class"), DUEL_BASELINES, ids=named(DUEL_BASELINES))
-@pytest.mark.slow("voi-clustered", "linucb", "double-ts", "rcdb", "maxpair-ucb-random")
+@pytest.mark.slow("voi-clustered", "rcdb", "maxpair-ucb-random")
 def test_a_baseline_plays_the_same_arms_as_numpy(name, settings, plain_class):
     problem = PROBLEMS[settings.get("problem")]
     users, policy = users_of(problem), policy_named(name, **{"newton_steps": 6} | settings)
@@ -224,7 +224,7 @@ def test_a_baseline_plays_the_same_arms_as_numpy(name, settings, plain_class):
 @pytest.mark.parametrize(
     ("name", "settings", "plain_class"), ASSORTMENT_BASELINES, ids=named(ASSORTMENT_BASELINES)
 )
-@pytest.mark.slow("voi-mnl-clustered")
+@pytest.mark.slow
 def test_a_baseline_offers_the_same_sets_as_numpy(name, settings, plain_class):
     problem = PROBLEMS[settings.get("problem")]
     prices = np.random.default_rng(1).uniform(-0.3, 1, len(problem.arms))

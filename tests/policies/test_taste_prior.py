@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -19,6 +20,6 @@ CATALOGUES = {
 @pytest.mark.parametrize("name", CATALOGUES)
 def test_only_true_clusters_get_a_share_of_the_prior(name):
     arms, share = CATALOGUES[name]
-    clusters = find_clusters(build_catalogue(arms, None), 0.6)
+    clusters = jax.jit(find_clusters)(build_catalogue(arms, None), 0.6)
     assert clusters.share == pytest.approx(share, abs=1e-6)
     assert np.isfinite(clusters.centres).all() and np.isfinite(clusters.log_weights).all()

@@ -53,6 +53,7 @@ def rankings(rounds):
     return (Draws(SEED, 0)(Stream.SELECT, t + 1, "ranking", ITEMS) for t in range(rounds))
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("float64")
 def test_short_plays_the_arms_of_linucb_without_a_solve():
     policy = unified_bandit("short", refit_every=1)
@@ -84,7 +85,7 @@ def test_every_policy_has_a_reference():
 
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize(("model", "loss", "bonus", "every"), CASES)
-@pytest.mark.slow("combined-squared-score-doubling", "short-avg-logistic-score-35")
+@pytest.mark.slow("combined-squared-score-doubling")
 def test_row_steps_and_solves_play_the_arms_of_the_primal(model, loss, bonus, every):
     rounds = 100 if every == 1 else 300
     intercept = "penalized" if model in ("combined", "long") else "none"
@@ -188,6 +189,7 @@ def errors_of(states, log, loss):
     return np.array([objective(item[:, :-1], user, item[:, -1]) - least for item, user in weights]).T
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("loss", "solver"), [("squared", None), ("squared", "conjugate-residuals"), ("logistic", "nesterov")]
 )
@@ -203,7 +205,7 @@ def test_with_contexts_in_the_hundreds_a_refit_never_adopts_worse_weights(loss, 
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
-@pytest.mark.slow("logistic")
+@pytest.mark.slow
 def test_a_refit_on_a_long_ab_test_converges_in_float32(loss, long_solves):
     rng, ones = np.random.default_rng(0), np.ones((2**16, 1))
     items = rng.integers(2, size=len(ones))
@@ -214,6 +216,7 @@ def test_a_refit_on_a_long_ab_test_converges_in_float32(loss, long_solves):
 
 
 @pytest.mark.parametrize("solver", [None, *SOLVERS])
+@pytest.mark.thorough
 def test_each_solver_refits_to_the_primal_within_its_gap(solver):
     log = primal.random_log(size=1024)
     states = learnt(unified_bandit("combined", solver=solver), log)

@@ -30,7 +30,7 @@ def run_of(problem, users, user):
     [(IN_PANELS, "random-farthest", "doubling"), (WIDE, "farthest", 1)],
     ids=["doubling", "literal"],
 )
-@pytest.mark.slow("doubling")
+@pytest.mark.slow
 def test_conduel_plays_the_same_arms_as_numpy(dimension, arm_pair, refit_every, float64):
     small = small_problem(dimension)
     # Most of the spread lies in one feature, so that arms are eliminated within so few rounds.
@@ -51,6 +51,7 @@ def test_conduel_plays_the_same_arms_as_numpy(dimension, arm_pair, refit_every, 
         assert regrets[-20:, 0].mean() < regrets[:5, 0].mean() / 2
 
 
+@pytest.mark.thorough
 def test_conmnl_offers_the_same_sets_as_numpy(float64):
     problem, prices = small_problem(WIDE), np.random.default_rng(1).uniform(-0.3, 1, ARMS)
     users = users_of(problem, "assortment", prices, assortment_size=3)

@@ -62,6 +62,7 @@ def test_a_refit_waits_for_the_end_of_its_batch(every):
         assert not refit_due(every, rounds, ~no, batch).any()
 
 
+@pytest.mark.thorough
 def test_with_questions_too_the_fit_has_every_answer_and_a_trace_agrees():
     """Some of the 16 questions are declined."""
     settings = WORLD | {"batch": 4, "questions": 2, "period": 3, "question_cost": 0.3}

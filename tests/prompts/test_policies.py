@@ -87,6 +87,7 @@ def test_a_random_duel_is_any_pair_on_offer_alike():
     assert list(map(tuple, asked)) == pairs and abs(counts - expected).max() < 4 * expected**0.5
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["table with gaps", "drift"])
 def test_suboptimality_follows_a_table_with_gaps_or_a_taste_that_moves(kind):
     table = PROBLEM.users @ PROBLEM.arms.T
@@ -107,6 +108,7 @@ def test_suboptimality_follows_a_table_with_gaps_or_a_taste_that_moves(kind):
     assert (offer.mask.reshape(3, -1).sum(1) >= 2).all()
 
 
+@pytest.mark.thorough
 def test_a_network_is_measured_by_its_own_scores():
     world = world_of()
     played = jaxbandits.simulate(

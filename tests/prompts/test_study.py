@@ -24,6 +24,7 @@ class AcrossGroups(Stateless):
         return Action.showing([0, jnp.argmax(context.offer.groups)], "pair")
 
 
+@pytest.mark.thorough
 def test_only_a_policy_that_reads_groups_is_offered_several():
     own = jaxbandits.asking_policy(lambda key, duels: duels.variances)
     policies = {"apo": "apo", "maxinp": "maxinp", "linucb": "linucb", "own": own, "across": AcrossGroups}
@@ -52,6 +53,7 @@ def folder(tmp_path_factory):
     return out
 
 
+@pytest.mark.thorough
 def test_suboptimality_is_the_main_result(folder, command):
     status, printed, _ = command(f"report {folder}")
     results = jaxbandits.Results.load(folder)
@@ -66,6 +68,7 @@ def test_suboptimality_is_the_main_result(folder, command):
     )
 
 
+@pytest.mark.thorough
 def test_the_labels_are_where_the_curve_meets_the_baselines_end(folder):
     results = jaxbandits.Results.load(folder)
     curve = results.run_curves().loc["d-optimal"].mean()

@@ -65,6 +65,7 @@ def compilers(folder):
     return {job["policy"]: (job["compiler"], job["compiler_reason"]) for job in jobs}
 
 
+@pytest.mark.thorough
 def test_the_manifest_says_which_compiler_played_each_job_and_why(tmp_path, monkeypatch):
     policies = ["linucb", Spectral(), KeepsItsKey()]
     ours = jaxbandits.run("duel-synthetic", policies=policies, out=tmp_path / "default", **STUDY)
@@ -113,6 +114,7 @@ def test_a_resumed_job_keeps_its_compiler_unless_that_is_forbidden(first, second
     assert any("was begun in lanes" in note for note in results.notes) == (first == "lanes")
 
 
+@pytest.mark.thorough
 def test_a_warm_start_neither_traces_nor_compiles(world, monkeypatch):
     def play():
         monkeypatch.setattr(cache, "_in_memory", OrderedDict())
@@ -158,6 +160,7 @@ def regrets(world, policy="linucb"):
 GRID = jnp.array([0.1, 1.0, 5.0]), jnp.arange(7), jnp.arange(2)
 
 
+@pytest.mark.thorough
 def test_simulate_takes_lanes_under_a_users_jit_and_vmaps_and_xla_to_be_exported(world, groups):
     eager, jitted = regrets(world)(*GRID), jax.jit(regrets(world))(*GRID).block_until_ready()
     # A seed's pools are shared, so its 21 runs are side by side.
@@ -168,6 +171,7 @@ def test_simulate_takes_lanes_under_a_users_jit_and_vmaps_and_xla_to_be_exported
     np.testing.assert_allclose(exported, eager, atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_the_gradient_of_a_jitted_vmap_matches_differences_in_lanes(world, groups, float64):
     def error(ridge, user):
         policy = jaxbandits.make_policy("linucb", regularization=ridge)
@@ -179,6 +183,7 @@ def test_the_gradient_of_a_jitted_vmap_matches_differences_in_lanes(world, group
     assert len(groups) == 2
 
 
+@pytest.mark.thorough
 def test_simulate_gives_keys_back_as_keys_and_leaves_odd_code_to_xla(world, groups, monkeypatch):
     def states():
         played = jax.vmap(lambda user: jaxbandits.simulate(KeepsItsKey(), world, horizon=9, user=user))
@@ -196,6 +201,7 @@ def test_simulate_gives_keys_back_as_keys_and_leaves_odd_code_to_xla(world, grou
     np.testing.assert_array_equal(states(), ours)
 
 
+@pytest.mark.thorough
 def test_a_policy_that_simulates_has_a_steady_key_that_follows_what_it_simulates(world):
     def key(inner):
         def ahead(moment):

@@ -89,10 +89,12 @@ def test_a_flag_with_log_inside_a_word_counts_and_one_for_logging_does_not(monke
 
 def test_the_passes_that_a_user_turns_off_stay_off_on_a_gpu(monkeypatch):
     ours = compiler_options("gpu", Effort.FULL)
-    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_graph_min_graph_size=9 --xla_disable_hlo_passes=mine,too")
+    monkeypatch.setenv(
+        "XLA_FLAGS", "--xla_gpu_exclude_nondeterministic_ops=false --xla_disable_hlo_passes=mine,too"
+    )
     options = programs._beside_users_flags(ours)
     assert options["xla_disable_hlo_passes"] == "mine,too," + ours["xla_disable_hlo_passes"]
-    assert set(ours) - set(options) == {"xla_gpu_graph_min_graph_size"}
+    assert set(ours) - set(options) == {"xla_gpu_exclude_nondeterministic_ops"}
 
 
 def test_a_truncated_entry_is_compiled_again_and_replaced(fresh, tmp_path):
@@ -102,6 +104,7 @@ def test_a_truncated_entry_is_compiled_again_and_replaced(fresh, tmp_path):
     assert (fresh(), fresh()) == (True, False)
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_programs_level_off_in_memory_and_on_disk(fresh, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CACHE_BYTES", 50_000)
@@ -119,7 +122,8 @@ def test_programs_level_off_in_memory_and_on_disk(fresh, tmp_path, monkeypatch):
     ("study", "policy"),
     [("duel", "conduel"), ("duel", "voi"), ("duel", "fgts-cdb"), ("assortment", "conmnl")],
 )
-@pytest.mark.slow("duel-conduel")
+@pytest.mark.slow
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU pads small jobs to one size")
 def test_another_size_of_a_small_job_compiles_nothing(study, policy, compilations):
     first = {"users": 10, "seeds": 1, "horizon": 100}
     jaxbandits.run(f"{study}-synthetic", policies=[policy], **first)

@@ -27,7 +27,7 @@ from tests.studies.user_things import (
 @pytest.mark.parametrize("dimension", [24, 25])
 @pytest.mark.parametrize("world", ["built_in", "wrapped", "own"])
 @pytest.mark.parametrize("policy", ["conduel", "own"])
-@pytest.mark.slow("own-wrapped-25")
+@pytest.mark.slow
 def test_the_three_paths_agree_on_a_study_drawn_at_random(policy, world, dimension, float64):
     rng = np.random.default_rng([dimension, *(policy + world).encode()])
     horizon, seed, number = int(rng.integers(20, 70)), int(rng.integers(2)), rng.uniform(0.3, 2)
@@ -55,7 +55,7 @@ def test_the_three_paths_agree_on_a_study_drawn_at_random(policy, world, dimensi
     [("duel-synthetic", "conduel", {"link": "linear"}), ("unified-synthetic", "short", {"loss": "logistic"})],
     ids=["link", "loss"],
 )
-@pytest.mark.slow("link")
+@pytest.mark.slow
 def test_a_policy_that_was_given_no_link_or_loss_takes_the_worlds(study, policy, setting):
     data, settings = (problem(), WORLD | setting) if "link" in setting else (None, setting)
     options = {"policies": [policy], "seeds": 1, "horizon": HORIZON, "metrics": ["estimation_error"]}
@@ -78,6 +78,7 @@ def test_a_policy_that_was_given_a_link_keeps_it():
     )
 
 
+@pytest.mark.thorough
 def test_a_policys_integers_keep_every_digit():
     policy = leader_with(
         __annotations__={"ids": object}, ids=None, diagnostics=lambda self, theta: {"id": self.ids[0]}
@@ -85,6 +86,7 @@ def test_a_policys_integers_keep_every_digit():
     assert run([policy(ids=jnp.array([20240301], jnp.int32))]).runs["id"].tolist() == [20240301] * 2
 
 
+@pytest.mark.thorough
 def test_an_environments_large_integer_keeps_every_digit():
     def last_digit(self, theta, context, action):
         return {"regret": jnp.asarray(self.day % 10, float)}
@@ -94,7 +96,7 @@ def test_an_environments_large_integer_keeps_every_digit():
 
 
 @pytest.mark.parametrize("is_built_later", [False, True])
-@pytest.mark.slow("True")
+@pytest.mark.slow
 def test_a_wrapper_keeps_the_schedule_of_its_world(is_built_later):
     world = Wrapper(built_in_world())
     summary = run([Leader], (lambda horizon: world) if is_built_later else world).summary
@@ -102,7 +104,7 @@ def test_a_wrapper_keeps_the_schedule_of_its_world(is_built_later):
 
 
 @pytest.mark.parametrize("dimension", [24, 25])
-@pytest.mark.slow("25")
+@pytest.mark.slow
 def test_negated_features_leave_the_regret_as_it_is(dimension):
     plain, negated = (
         regrets(["maxinp"], Wrapper(built_in_world(dimension), x), horizon=70) for x in (1.0, -1.0)
@@ -128,6 +130,7 @@ def test_a_policys_table_of_7_mb_is_held_once():
     assert runs == 400 and peak < 1.2e9
 
 
+@pytest.mark.thorough
 def test_a_wrapper_may_forward_by_getattr():
     @jaxbandits.pytree
     class Forwarding:

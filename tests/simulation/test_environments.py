@@ -52,6 +52,7 @@ def test_every_command_takes_an_environment(rankings):
     assert [type(x).__name__ for x in (job.policy, job.environment)] == ["RankLearner", "RankingUsers"]
 
 
+@pytest.mark.thorough
 def test_stored_runs_are_keyed_by_an_environments_code_and_arrays():
     def key(environment):
         return plan_named("duel-synthetic", environment=environment, policies=["uniform"]).jobs[0].key
@@ -130,6 +131,7 @@ def test_an_objective_takes_an_environment():
     assert jax.grad(regret)({"learning_rate": 0.02})["learning_rate"] < 0
 
 
+@pytest.mark.thorough
 def test_any_metric_reaches_every_table_and_figure(tmp_path):
     metrics = {"round_played": lambda moment: moment.context.round, "error": "estimation_error"}
     results = jaxbandits.run(
@@ -154,6 +156,7 @@ def test_any_metric_reaches_every_table_and_figure(tmp_path):
         plan_named("duel-synthetic", policies=["uniform"], metrics={"worth": lambda moment: moment.utilities})
 
 
+@pytest.mark.thorough
 def test_labels_name_the_rows_and_a_new_label_plays_nothing_again(tmp_path):
     bold = jaxbandits.make_policy("linucb", exploration=9)
     policies = {"Bold": bold, "$Plain$": "linucb", "Again": "linucb"}
@@ -165,6 +168,7 @@ def test_labels_name_the_rows_and_a_new_label_plays_nothing_again(tmp_path):
     assert renamed.summary["regret"].item() == regrets["Bold"] and "10 runs were already" in renamed.notes[0]
 
 
+@pytest.mark.thorough
 def test_a_study_file_has_labels_and_two_instances_of_a_class_are_numbered(tmp_path):
     text = '[policies]\nWide = "conduel"\n"Not wide" = "conduel"\n[settings.Wide]\nexploration = 4'
     (tmp_path / "study.toml").write_text(text)

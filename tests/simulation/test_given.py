@@ -69,6 +69,7 @@ def test_no_setting_of_a_world_is_a_number_of_a_policy():
         ]
 
 
+@pytest.mark.thorough
 def test_run_and_evaluate_resolve_settings_alike():
     policies = {
         "name": "linucb",
@@ -138,6 +139,7 @@ def test_a_users_own_loop_serves_a_crowd_as_sharing_says(sharing, kind):
     assert type(state) is kind and list(diagnostics) == ["unconverged_fits"]
 
 
+@pytest.mark.thorough
 def test_simulate_refuses_a_run_that_cannot_fit_as_run_does():
     settings = SIZES | {"dimension": 200, "discount": 0.9}
     with pytest.raises(InputError, match="conduel: one run needs about") as by_run:

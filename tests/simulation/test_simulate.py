@@ -52,7 +52,7 @@ def test_under_vmap_it_plays_what_run_plays(study, name, float64):
 
 
 @pytest.mark.parametrize("name", ["conduel", "conmnl"])
-@pytest.mark.slow("conduel")
+@pytest.mark.slow
 def test_the_gradient_of_the_error_in_the_ridge_matches_differences(name, float64):
     study = "duel-synthetic" if name == "conduel" else "assortment-synthetic"
     environment = make_environment(study, data=PROBLEM, **WORLD)
@@ -110,6 +110,7 @@ class Dice:
         return jax.random.split(state[0])[0], state[1].at[context.step].set(jax.random.uniform(context.key))
 
 
+@pytest.mark.thorough
 def test_update_gets_new_randomness_and_a_state_may_hold_a_key(tmp_path):
     draws = jax.vmap(lambda user: simulate(Dice(), duels(), horizon=9, user=user).state[1])(np.arange(2))
     assert len(np.unique(draws)) == 18

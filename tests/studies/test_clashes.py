@@ -17,6 +17,7 @@ def counting(name, count=1.0):
     return leader_with(diagnostics=lambda self, theta: {name: jnp.asarray(count)})
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["regret", "weak_regret", "regret_se", "seed", "runs"])
 def test_a_diagnostic_cannot_take_another_columns_name(name):
     for call in (jaxbandits.check_policy, lambda policy: run([policy])):
@@ -132,13 +133,14 @@ def test_a_clash_or_a_mistake_is_refused_by_name(case):
 @pytest.mark.parametrize(
     "policy", [make_policy("voi"), make_policy("voi", resemblance=0)], ids=["unset", "zero"]
 )
-@pytest.mark.slow("unset")
+@pytest.mark.slow
 def test_a_resemblance_that_nobody_set_or_that_is_zero_passes_with_many_features(policy):
     world = built_in_world(25)
     jaxbandits.Objective("duel-synthetic", policy, environment=world, horizon=3)
     assert jax.eval_shape(lambda policy: simulate(policy, world, horizon=3), policy).regret.shape == (3,)
 
 
+@pytest.mark.thorough
 def test_what_an_object_was_given_wins_and_its_defaults_give_way():
     default = make_policy("conucb").numbers["exploration"]
     policies = {
@@ -151,10 +153,12 @@ def test_what_an_object_was_given_wins_and_its_defaults_give_way():
     assert [job["settings"]["exploration"] for job in jobs] == expected
 
 
+@pytest.mark.thorough
 def test_a_grid_sweeps_the_field_of_an_own_object():
     assert run([Leader(2.0)], settings={"learning_rate": [0, 1]}).summary["learning_rate"].tolist() == [0, 1]
 
 
+@pytest.mark.thorough
 def test_a_name_does_not_replace_an_object_of_that_name():
     jobs = run([make_policy("conucb", exploration=9.0), "conucb"]).manifest["jobs"]
     assert [(job["policy"], job["settings"]["exploration"] == 9) for job in jobs] == [
@@ -163,6 +167,7 @@ def test_a_name_does_not_replace_an_object_of_that_name():
     ]
 
 
+@pytest.mark.thorough
 def test_an_environments_parameters_may_be_named_like_built_in_settings():
     summary = run([Leader], shop(), {"rate": [1, 3], "noise": [0.1, 50]}).summary
     found = summary.set_index(["rate", "noise"])["regret"]
@@ -171,6 +176,7 @@ def test_an_environments_parameters_may_be_named_like_built_in_settings():
     assert found[1, 0.1] < found[1, 50]
 
 
+@pytest.mark.thorough
 def test_the_studys_schedule_does_not_reach_an_environments_period():
     def world(period=3):
         return dataclasses.replace(shop(), rate=float(period))

@@ -74,6 +74,7 @@ def hash_of(policy, world, error=estimation_error):
     return program_hash(run, 20, has_own_world=True)
 
 
+@pytest.mark.thorough
 def test_an_edit_to_any_method_changes_the_hash(world):
     policy = Complete()
     hashes = [hash_of(policy, world), hash_of(edited(policy, refit_every=5), world)]

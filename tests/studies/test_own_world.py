@@ -29,7 +29,7 @@ SHOP = shop()
 
 @pytest.mark.filterwarnings("ignore:The Condorcet winner")
 @pytest.mark.parametrize("feedback", FAMILIES)
-@pytest.mark.slow("matrix")
+@pytest.mark.slow
 def test_a_world_alone_plays_the_policies_that_the_manual_lists_for_its_feedback(feedback):
     study, settings = WORLDS[feedback]
     plan = plan_named(None, environment=make_environment(study, **settings), horizon=5)
@@ -105,6 +105,7 @@ def test_run_trace_objective_and_tune_play_what_they_play_under_a_studys_name():
     assert tuning.start_regret == pytest.approx(expected, 1e-5)
 
 
+@pytest.mark.thorough
 def test_the_command_and_a_study_file_need_only_the_environment(command):
     status, printed, error = command(f"run --environment {__name__}:SHOP --policy uniform --horizon 5")
     assert status == 0 and "own-world: users 1, seeds 10, rounds 5" in printed, error

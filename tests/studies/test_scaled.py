@@ -45,6 +45,7 @@ def test_policies_see_the_same_in_any_units_and_clicks_get_a_constant():
 
 
 @pytest.mark.parametrize("policy", ["conduel", "logucb", "conmnl"])
+@pytest.mark.thorough
 def test_utilities_stay_as_they_are_also_of_a_wild_arm_and_errors_are_in_the_users_units(policy):
     arms = SHOP.arms.copy()
     arms[7, 1] = -999
@@ -63,6 +64,7 @@ def test_utilities_stay_as_they_are_also_of_a_wild_arm_and_errors_are_in_the_use
     assert world.error(truth, context, 0 * truth.taste) == pytest.approx(np.linalg.norm(theta), 1e-4)
 
 
+@pytest.mark.thorough
 def test_the_hours_of_flights_survive_their_days_and_float32():
     rng, days = np.random.default_rng(0), np.arange(30).repeat(6)
     hours = rng.uniform(0, 86400, len(days))
@@ -96,6 +98,7 @@ class FirstFeature:
         return state
 
 
+@pytest.mark.thorough
 def test_an_own_policy_and_a_made_environment_are_scaled_like_any_other():
     built_in, own = (job.environment.setup.catalogue.arms for job in jobs(SHOP, ["linucb", FirstFeature]))
     np.testing.assert_array_equal(own, built_in)

@@ -58,6 +58,7 @@ def test_check_finds_even_a_draw_that_nearly_always_gives_the_same_trace(draw):
         jaxbandits.check_policy(showing(lambda _: [0, 1 + (draw() < 1e-9)]))
 
 
+@pytest.mark.thorough
 def test_a_draw_outside_jax_is_refused_in_a_world_and_in_a_metric():
     world = jaxbandits.utility_environment(
         lambda user, round, x: x[:, 0] + GENERATOR.normal(), lambda key, round: jnp.eye(3)
@@ -123,6 +124,7 @@ def closing_over(base):
     )
 
 
+@pytest.mark.thorough
 def test_a_world_that_closes_over_another_keeps_its_schedule():
     base = jaxbandits.make_environment(
         "duel-synthetic", data=small_problem(), pool_size=POOL, questions=3, period=5

@@ -13,11 +13,13 @@ import jaxbandits
 from tests.studies.user_things import POOL, Embedded, Leader, leader_with, problem, regrets, run, shop
 
 
+@pytest.mark.thorough
 def test_arms_without_ids_are_part_of_the_key(tmp_path):
     small, large = (regrets(["uniform"], shop(scale), out=tmp_path)[0] for scale in (1, 10))
     assert large == pytest.approx(10 * small, 1e-5)
 
 
+@pytest.mark.thorough
 def test_an_array_that_no_code_reads_plays_nothing_again(tmp_path):
     def offer(self, theta, rows):
         return jaxbandits.Offer(None, jnp.sin(rows[:, None] + theta))
@@ -26,6 +28,7 @@ def test_an_array_that_no_code_reads_plays_nothing_again(tmp_path):
     assert any("already in the folder" in note for note in again.notes)
 
 
+@pytest.mark.thorough
 def test_runs_that_call_the_host_are_never_reused(tmp_path):
     model = {"weight": 1.0}
 
@@ -97,7 +100,7 @@ def _inputs(kind, rng):
 
 
 @pytest.mark.parametrize("kind", ["built-in", "own policy", "own world"])
-@pytest.mark.slow("built-in")
+@pytest.mark.slow
 def test_after_any_one_change_a_reused_folder_gives_what_a_new_one_gives(kind, tmp_path):
     rng = np.random.default_rng(3)
     inputs = _inputs(kind, rng)
@@ -118,6 +121,7 @@ def test_after_any_one_change_a_reused_folder_gives_what_a_new_one_gives(kind, t
         before = new
 
 
+@pytest.mark.thorough
 def test_a_catalogues_derived_arrays_are_part_of_the_key_if_they_are_read(tmp_path):
     def offer(self, theta, rows):
         return jaxbandits.Offer(None, jnp.sin(rows[:, None] + theta) @ self.setup.catalogue.arm_spread)

@@ -21,6 +21,7 @@ from tests.studies.results.folders import crossed_error
 HUGE = "--set arm_count=1000000 --set dimension=256 --horizon 10000000"
 
 
+@pytest.mark.thorough
 def test_run_writes_a_grid_with_errors_over_users_and_seeds(command):
     status, printed, _ = command(
         f"run duel-synthetic --data ok --policy maxinp --policy rconucb-diff --seeds 3 --horizon 401 "
@@ -214,6 +215,7 @@ def test_a_study_file_past_a_limit_is_refused(command, text, message):
     assert status == 2 and message in error and error.count("\n") == 1
 
 
+@pytest.mark.thorough
 def test_a_long_list_of_question_counts_is_a_real_study(tmp_path):
     text = 'policies = ["conduel"]\nhorizon = 100000\n[settings]\nschedule = "counts"\n'
     text += f"question_counts = {[1, 0] * 50_000}"

@@ -30,6 +30,7 @@ def mine(command):
     sys.modules.pop("mine", None)
 
 
+@pytest.mark.thorough
 def test_the_manuals_policy_is_short_passes_the_check_and_learns_in_a_grid(mine):
     assert len(examples_of("docs/own-policy.md")[0].strip().replace("\n\n", "\n").splitlines()) <= 30
     assert mine("check mine:NoisyLeader")[:2] == (0, "mine:NoisyLeader passes.\n")
@@ -39,6 +40,7 @@ def test_the_manuals_policy_is_short_passes_the_check_and_learns_in_a_grid(mine)
     assert learning < idle / 2
 
 
+@pytest.mark.thorough
 def test_a_study_file_finds_its_module_and_an_edit_changes_the_key(mine):
     Path("elsewhere").mkdir()
     source = Path("mine.py").rename("elsewhere/mine.py")
@@ -54,6 +56,7 @@ def test_a_study_file_finds_its_module_and_an_edit_changes_the_key(mine):
     assert first.key != planned().key
 
 
+@pytest.mark.thorough
 def test_own_parts_replace_those_of_a_built_in_policy(mine):
     def leaders(key, belief, context, offset=0.5):
         return Action.showing(jax.lax.top_k(context.offer.features @ (belief.theta + offset), 2)[1], "pair")
@@ -148,7 +151,7 @@ def test_the_check_names_the_fault(policy, message):
     ("feedback", "name"),
     [(feedback, name) for feedback, family in FAMILIES.items() for name in family.policies],
 )
-@pytest.mark.slow("duel-conduel")
+@pytest.mark.slow
 def test_every_built_in_policy_conforms(feedback, name):
     assert check_policy(name, feedback=feedback) is None
 
@@ -156,6 +159,7 @@ def test_every_built_in_policy_conforms(feedback, name):
 SHIFT, TABLE = 0, np.zeros(3000, int)
 
 
+@pytest.mark.thorough
 def test_an_edit_within_one_process_changes_the_numbers_and_their_key(tmp_path, monkeypatch):
     policy = selecting(lambda theta: Action.showing([0, SHIFT + TABLE[7]], "pair"))
 
@@ -180,12 +184,14 @@ def test_a_large_array_that_the_code_reads_is_part_of_the_key(monkeypatch):
     assert len(keys) == 2
 
 
+@pytest.mark.thorough
 def test_an_invalid_set_stops_the_study_by_name():
     policy = selecting(lambda theta: Action.showing([0, 0, 0, 1], "assortment"))
     with pytest.raises(SimulationError, match=r"Altered, user 0, seed 0: an action in round 1 was invalid"):
         jaxbandits.run("assortment-synthetic", policies=[policy], **SMALL)
 
 
+@pytest.mark.thorough
 def test_own_code_keeps_its_own_defaults_and_types():
     def rule(key, belief, context, exploration=0.05):
         return Action.showing([0, 1], "pair")

@@ -167,6 +167,7 @@ def test_no_gradient_is_nan_at_self_duels_or_zero_widths():
             assert np.isfinite(jax.tree.leaves(gradient)).all()
 
 
+@pytest.mark.thorough
 def test_the_manuals_example_descends_under_jit_and_optax():
     scope = {}
     exec(examples_of("docs/tuning.md")[0], scope)
@@ -184,7 +185,7 @@ STARTS |= {"d-ts": {}, "self-sparring": {"duel_weight": 0.1}}
     ("feedback", "name"),
     [(feedback, name) for feedback, family in FAMILIES.items() for name in family.policies],
 )
-@pytest.mark.slow("duel-conduel")
+@pytest.mark.slow
 def test_every_policy_has_a_gradient_for_each_of_its_numbers(feedback, name):
     studies = {"reward": "unified-synthetic", "matrix": "duel-matrix", "prompts": "duel-prompts"}
     study = studies.get(feedback, f"{feedback}-synthetic")
@@ -242,6 +243,7 @@ def test_what_has_no_gradient_is_refused(command, key, message):
 
 
 @pytest.mark.parametrize("kind", ["duels", "choices"])
+@pytest.mark.thorough("choices")
 def test_implicit_gradients_of_a_fit_match_differences(float64, kind):
     rng = np.random.default_rng(3)
     features, chosen, weights = rng.normal(size=(40, 2, 3)), rng.integers(-1, 2, 40), rng.normal(size=3)

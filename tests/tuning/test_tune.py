@@ -124,6 +124,7 @@ def cliff(moment):
 ONE_ROUND = {"data": SMALL, "settings": {"pool_size": POOL}, "horizon": 1, "seeds": 20, "progress": False}
 
 
+@pytest.mark.thorough
 def test_a_metric_to_maximize_is_raised():
     metric = jaxbandits.Maximize(closeness)
     tuning = jaxbandits.tune("duel-synthetic", LAYERS, "noise", metric=metric, **ONE_ROUND)
@@ -131,6 +132,7 @@ def test_a_metric_to_maximize_is_raised():
     assert tuning.start_regret == -4 < -0.03 < tuning.regret and "clearly" not in str(tuning.notes)
 
 
+@pytest.mark.thorough
 def test_a_start_that_is_better_than_what_was_found_is_kept(tmp_path):
     tuning = jaxbandits.tune("duel-synthetic", LAYERS, "noise", metric=cliff, out=tmp_path, **ONE_ROUND)
     assert tuning.path["noise"].iloc[-1] > 0 and tuning.regret == tuning.start_regret == -9
@@ -141,7 +143,7 @@ def test_a_start_that_is_better_than_what_was_found_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize("users", [None, 20])
-@pytest.mark.slow("20")
+@pytest.mark.slow
 def test_the_study_of_a_tuned_crowd_keeps_its_size_and_gives_its_figure(tmp_path, users):
     settings = {"dimension": 4, "arm_count": 40, "key_term_count": 5, "pool_size": POOL}
     sizes = {"users": users, "seeds": 3, "horizon": 30, "steps": 2, "settings": settings, "out": tmp_path}
@@ -170,6 +172,7 @@ def test_a_policy_that_was_tuned_for_a_crowd_comes_back_with_a_fit_for_each_user
     assert load_policy(tmp_path).estimator.sharing == "cautious"
 
 
+@pytest.mark.thorough
 def test_load_policy_needs_no_import_but_the_packages():
     subprocess.run([sys.executable, "-c", "import jaxbandits; jaxbandits.tuning.load_policy"], check=True)
 
@@ -177,6 +180,7 @@ def test_load_policy_needs_no_import_but_the_packages():
 BOLD = PriorMean(jnp.zeros(4), exploration=9.0)
 
 
+@pytest.mark.thorough
 def test_a_tuned_value_replaces_the_one_that_an_object_was_made_with(tmp_path):
     sizes = {"data": SMALL, "settings": {"pool_size": POOL}, "horizon": 9, "steps": 2, "out": tmp_path}
     tuning = jaxbandits.tune("duel-synthetic", f"{__name__}:BOLD", "exploration", **sizes)
@@ -185,6 +189,7 @@ def test_a_tuned_value_replaces_the_one_that_an_object_was_made_with(tmp_path):
         assert policy.exploration == tuning.parameters["exploration"] != 9
 
 
+@pytest.mark.thorough
 def test_the_study_of_a_python_object_opens_and_plays_the_tuned_policy(tmp_path):
     start, sizes = PriorMean(jnp.zeros(4)), {"settings": {"pool_size": POOL}, "horizon": 9, "steps": 2}
     tuning = jaxbandits.tune("duel-synthetic", start, "exploration", data=SMALL, out=tmp_path, **sizes)
@@ -245,6 +250,7 @@ def test_bad_input_is_refused(policy, keys, options, message):
         jaxbandits.tune("duel-synthetic", policy, keys, data=SMALL, horizon=2, **options)
 
 
+@pytest.mark.thorough
 def test_tune_improves_a_poor_start_and_leaves_a_study_that_gives_its_figure(command):
     np.save("ok/users.npy", PROBLEM.users)
     sets = " ".join(f"--set {key}={value}" for key, value in (SETTINGS | {"exploration": 20}).items())

@@ -16,6 +16,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from jaxbandits import InputError, Kernel, Loss, fit_unified
 from jaxbandits.unified.losses import LOGISTIC
 from jaxbandits.unified.model import INTERCEPTS, MODELS
+from jaxbandits.unified.prediction import FittedWeights
 from jaxbandits.unified.terms import GridCells, SparseCells, Term, lay_out
 from tests import primal
 from tests.primal import ITEMS, RIDGES, USERS, random_log
@@ -31,7 +32,7 @@ def assert_matches(fit, expected, atol=1e-4):
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.slow("combined-squared")
+@pytest.mark.slow
 def test_the_dual_gives_the_primal_solution_in_float32(model, loss):
     log = random_log(loss)
     for intercept in ["none"] if model == "preferences" else INTERCEPTS:
@@ -51,6 +52,7 @@ def test_nesterov_gives_the_primal_solution_under_squared_loss_in_more_steps(int
 
 
 @pytest.mark.parametrize(("loss", "solver"), [("squared", None), ("squared", "nesterov"), ("logistic", None)])
+@pytest.mark.thorough
 def test_a_fit_that_float32_cannot_reach_warns_and_is_no_worse_than_the_intercepts_alone(loss, solver):
     log = random_log(loss)
     log = log._replace(contexts=30_000 + 10_000 * log.contexts)
@@ -112,6 +114,7 @@ def test_a_loss_given_only_by_its_conjugate():
     np.testing.assert_allclose(np.concatenate([fit.theta, fit.beta, fit.bias], axis=None), best, atol=1e-5)
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize(("loss", "solver"), [("squared", None), ("squared", "nesterov"), ("logistic", None)])
 def test_a_fit_cut_short_warns_and_its_gap_is_primal_minus_dual(loss, solver):
@@ -137,6 +140,7 @@ def test_a_warm_start_saves_steps():
     assert_matches(warm, primal.solve(log, "combined", "squared", "item"))
 
 
+@pytest.mark.thorough
 def test_under_jit_and_vmap_bad_input_is_flagged():
     log = random_log("logistic")
     one_class = np.where(log.items == 2, 1, log.rewards)
@@ -155,6 +159,7 @@ def test_under_jit_and_vmap_bad_input_is_flagged():
 
 
 @pytest.mark.parametrize("method", ["predict", "width"])
+@pytest.mark.thorough
 def test_under_jit_a_bad_id_gives_nan_and_not_the_last_item(method):
     log = random_log()
     answer = getattr(fit_unified(*log, widths=True, **RIDGES), method)
@@ -174,7 +179,7 @@ def test_under_jit_a_bad_id_gives_nan_and_not_the_last_item(method):
         ("logistic", "penalized+global", Kernel(features=6), None),
     ],
 )
-@pytest.mark.slow("squared-item-kernel0-None", "logistic-penalized+global-kernel2-None")
+@pytest.mark.slow("squared-item-kernel0-None")
 def test_implicit_gradients_match_differences(loss, intercept, kernel, solver):
     log, held_out = random_log(loss, size=56), random_log(loss, size=20, seed=1)
 
@@ -203,7 +208,7 @@ def test_implicit_gradients_match_differences(loss, intercept, kernel, solver):
 
 
 @pytest.mark.parametrize(("loss", "model"), [("squared", "combined"), ("logistic", "long-avg")])
-@pytest.mark.slow("squared-combined")
+@pytest.mark.thorough
 def test_widths_and_a_linear_kernel_equals_no_kernel(loss, model):
     log, queries = random_log(loss), random_log(size=9, seed=3)
     queries.items[0], queries.users[1], queries.contexts[2] = ITEMS + 4, USERS, 0
@@ -228,6 +233,16 @@ def test_widths_and_a_linear_kernel_equals_no_kernel(loss, model):
     np.testing.assert_allclose(kernelized.predict(*queries[:4]), plain.predict(*queries[:4]), atol=1e-4)
     for fit in (plain, kernelized):
         np.testing.assert_allclose(fit.width(*queries[:4]), np.sqrt(expected), rtol=1e-4)
+
+
+def test_an_unseen_group_has_no_score_and_the_width_of_its_ridge_alone(compilations):
+    term = FittedWeights(np.ones((1, 2)), 0.1 * np.eye(2)[None], None, 4.0, None)
+    groups, vectors = np.array([0, 1]), np.array([[3.0, 4.0]] * 2)
+    np.testing.assert_allclose(jax.jit(FittedWeights.scores)(term, groups, vectors), [7, 0])
+    for _ in range(2):
+        compilations.clear()
+        np.testing.assert_allclose(term.variances(groups, vectors, None), [25 * 0.1**2, 25 / 4], rtol=1e-6)
+    assert compilations == []
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ def read(log, items=None, context=(), columns=None, **settings):
     return read_bandit_log(log, items, context, columns or {}, LogSettings(**settings))
 
 
+@pytest.mark.thorough
 def test_the_command_writes_what_python_returns(command):
     clicks(500).rename(columns={"click": "sold"}).to_csv("shop.csv", index=False)
     line = "evaluate shop.csv --context x --column click=sold --policy uniform "
@@ -116,6 +117,7 @@ def test_a_logger_that_is_declared_uniform_is_checked():
         assert (found.propensities == 0.2).all() and any("doubtful" in n for n in found.notes) == is_doubted
 
 
+@pytest.mark.thorough
 def test_a_seed_changes_only_what_is_drawn():
     summary = jaxbandits.evaluate(clicks(2000), policies="uniform", settings={"seed": [0, 1]}).summary
     assert summary.groupby("estimator")["value"].nunique().to_dict() == {
@@ -126,6 +128,7 @@ def test_a_seed_changes_only_what_is_drawn():
     }
 
 
+@pytest.mark.thorough
 def test_a_replay_that_keeps_no_row_has_no_value_and_says_so(tmp_path):
     log = clicks(500)
     log.loc[7, "propensity"] = 1e-9
@@ -162,7 +165,7 @@ def test_faults_of_a_users_policy_are_named():
 
 
 @pytest.mark.parametrize("name", ["combined", "short", "short-avg", "long", "long-avg"])
-@pytest.mark.slow("short")
+@pytest.mark.slow
 def test_every_reward_policy_learns_from_clicks_under_logistic_loss(name):
     settings = {"loss": "logistic", "exploration": 0.5}
     log = clicks(2000).assign(one=1.0)

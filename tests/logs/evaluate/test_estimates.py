@@ -34,6 +34,7 @@ def estimates_of_sign(log):
     }
 
 
+@pytest.mark.thorough
 def test_intervals_cover_the_truth_of_a_fixed_policy():
     """`evaluate` is shown to give these estimates on one log, and they are then made on many."""
     first, logs, rows = read_bandit_log(clicks(2000), None, ["x"], {}, AS_GIVEN), 1000, []

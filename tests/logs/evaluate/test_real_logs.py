@@ -38,6 +38,7 @@ def test_values_do_not_depend_on_the_units_of_any_column():
         assert found["warning"].tolist() == plain["warning"].tolist()
 
 
+@pytest.mark.thorough
 def test_the_reward_model_keeps_its_digits_even_where_policies_see_dates_as_numbers():
     log = clicks(1500).assign(day=lambda log: (log["x"] * 14).round())
     plain, dated = (
@@ -47,6 +48,7 @@ def test_the_reward_model_keeps_its_digits_even_where_policies_see_dates_as_numb
     np.testing.assert_allclose(dated.summary["value"], plain.summary["value"], rtol=1e-6)
 
 
+@pytest.mark.thorough
 def test_the_scaling_is_recorded_and_uses_no_reward(tmp_path):
     log = clicks(300).assign(age=lambda log: 40 + 20 * log["x"], always=7)
     context, rewards = ["x", "age", "always"], log["click"].to_numpy()
@@ -68,7 +70,7 @@ def test_a_unix_time_beside_an_age(cases):
 
 
 @pytest.mark.parametrize("column", ["mobile", "as_text"])
-@pytest.mark.slow("mobile")
+@pytest.mark.slow
 def test_a_flag_teaches_as_much_as_its_words(cases, column):
     found = jaxbandits.evaluate(
         cases / "flag-context.csv", context=column, policies="short", settings=UNIFORM
@@ -105,6 +107,7 @@ def test_costs_are_rewards_with_their_sign_changed():
     )
 
 
+@pytest.mark.thorough
 def test_a_constant_propensity_that_the_counts_contradict(cases):
     evaluation = jaxbandits.evaluate(cases / "constant-propensity.csv", policies="uniform")
     assert any("is 1/3, but the items fill 60%, 30% and 10% of the rows" in n for n in evaluation.notes)
@@ -125,6 +128,7 @@ def test_true_propensities_pass_and_those_of_other_items_do_not():
 
 
 @pytest.mark.parametrize("third", [1 / 3, np.float32(1 / 3), 0.3333, 0.33])
+@pytest.mark.thorough
 def test_the_logger_does_not_differ_from_itself(third):
     log = clicks(1500).assign(item=np.arange(1500) % 3, propensity=third)
     found = by_estimator(jaxbandits.evaluate(log, policies="uniform"))

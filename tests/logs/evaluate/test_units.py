@@ -15,6 +15,7 @@ def values(log, **options):
     return summary.set_index(["policy", "estimator"])["value"]
 
 
+@pytest.mark.thorough
 def test_rewards_in_any_unit_give_the_same_choices_and_values_in_that_unit(cases):
     def found(name):
         return values(cases / f"{name}.csv", policies=["combined", "popularity"], settings=UNIFORM).drop(
@@ -56,7 +57,7 @@ def shop_log(rows):
 
 
 @pytest.mark.parametrize("name", ["linucb", "lints", "logucb"])
-@pytest.mark.slow("logucb")
+@pytest.mark.thorough
 def test_a_click_policy_learns_the_best_item_of_each_context(name):
     log, items = shop_log(3000)
     policy = jaxbandits.make_policy(name, regularization=2)

@@ -35,6 +35,7 @@ SAVINGS = {
 
 
 @pytest.mark.parametrize("arguments", CASES)
+@pytest.mark.thorough
 def test_each_case_gives_its_known_result_however_it_is_saved(cases, estimates_of, arguments):
     name, (expected, likelihood) = arguments.split()[0], CASES[arguments]
     for saving, save in SAVINGS.items():

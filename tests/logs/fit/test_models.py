@@ -196,6 +196,7 @@ def test_clustered_errors_and_covariances_agree_with_statsmodels():
 
 
 @pytest.mark.parametrize("unevenness", [0, 1])
+@pytest.mark.thorough
 def test_clustered_intervals_cover_the_truth_with_twenty_users(unevenness):
     """Contests of two items that never meet the others are so many studies in one fit."""
     contests, users = np.divmod(np.arange(200 * 20), 20)

@@ -95,6 +95,7 @@ def test_sessions_alone_are_split_by_time_and_need_a_model_without_users():
         ranked(WALKS.drop(columns="user"), models=["combined"])
 
 
+@pytest.mark.thorough
 def test_only_a_context_with_ids_tells_apart_items_of_the_same_attributes():
     items = pd.DataFrame({"item": WALKS["item"].unique(), "colour": "red"})
     ranking = ranked(WALKS, items=items, models=["short"], settings={"ridge": 1, "context_ids": [0, 11]})
@@ -127,6 +128,7 @@ def test_an_id_with_a_non_breaking_space_is_the_same_id():
     assert ranking.models["previous-item"].top(after="red\u00a0p4")["item"][0] == "red p5"
 
 
+@pytest.mark.thorough
 def test_a_grid_saves_the_point_that_is_best_on_validation_whatever_the_test_says():
     items = pd.DataFrame({"item": WALKS["item"].unique(), "colour": "red"})
     options = {"items": items, "models": ["short"]}

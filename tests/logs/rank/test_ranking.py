@@ -118,7 +118,7 @@ def test_validation_keeps_each_rows_ids_after_items_are_held_out(unseen, seed):
         ),
     ],
 )
-@pytest.mark.slow("combined-settings0-options0")
+@pytest.mark.slow
 def test_a_saved_model_scores_as_fit_unified_does_on_the_plain_rows(tmp_path, model, settings, options):
     cold = {"new_users": 0.1, "new_items": 0.1}
     settings = {"ridge": 3, "user_ridge": 5, "tolerance": 1e-5, **cold, **settings}
@@ -142,6 +142,7 @@ def test_a_saved_model_scores_as_fit_unified_does_on_the_plain_rows(tmp_path, mo
         assert top["score"].is_monotonic_decreasing
 
 
+@pytest.mark.thorough
 def test_user_ratios_are_part_of_the_context():
     events = SMALL.events.assign(
         event=np.random.default_rng(0).choice(["view", "cart", "buy"], len(SMALL.events))
@@ -194,6 +195,7 @@ def test_the_ridge_search_finds_each_terms_best_and_ignores_noise():
     assert search(1, least=100) == {"item": 100, "user": 1000}
 
 
+@pytest.mark.thorough
 def test_the_literal_replay_learns_from_its_own_pulls():
     rows = [
         (user, (day + step) % 4, 86_400 * day + step)
@@ -207,6 +209,7 @@ def test_the_literal_replay_learns_from_its_own_pulls():
     assert 192 / 2 < hits < 192 and ranking.summary["rank"][0] == 1 / 4
 
 
+@pytest.mark.thorough
 def test_the_command_on_the_generated_log(command):
     status, printed, _ = command(
         "rank --model combined --model long --model popularity --set seed=0,1 --set user_ridge=10"

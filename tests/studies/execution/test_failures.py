@@ -33,6 +33,7 @@ def play(growth, **options):
     return jaxbandits.run("duel-synthetic", policies=[Growing], settings=settings, **SIZES | options)
 
 
+@pytest.mark.thorough
 def test_the_sound_points_are_stored_and_the_failed_one_is_empty(tmp_path):
     with pytest.raises(SimulationError, match=r"growth=10{10}.*the state is not finite.*: 1 of 3") as caught:
         play([0.5, 1e10, 1.0], out=tmp_path)

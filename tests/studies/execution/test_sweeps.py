@@ -118,6 +118,7 @@ def wait_for_a_new_checkpoint(process, folder):
     pytest.fail(f"It ended before a checkpoint: {process.stderr.read()}")
 
 
+@pytest.mark.thorough
 def test_killed_and_interrupted_at_random_moments_then_resumed(study, whole, tmp_path):
     rng = np.random.default_rng(0)
     # A slow disk keeps any machine from finishing first, and puts most blows in the middle of a write.
@@ -139,6 +140,7 @@ def test_killed_and_interrupted_at_random_moments_then_resumed(study, whole, tmp
     assert list(Path(os.environ["JAXBANDITS_CACHE"]).glob("programs/*"))
 
 
+@pytest.mark.thorough
 def test_shards_in_any_order_and_a_report_on_unfinished_work(study, whole, tmp_path, played):
     for index in (3, 1, 4):
         jaxbandits.run(study, out=tmp_path, shard=(index, 4))
@@ -158,6 +160,7 @@ def test_a_shard_without_blocks_says_what_is_missing(study, tmp_path):
         jaxbandits.report(tmp_path)
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="compares with the CPU's numbers")
 def test_four_devices(study, whole, tmp_path):
     with launch(study, tmp_path, JAX_NUM_CPU_DEVICES="4") as process:
@@ -218,6 +221,7 @@ def test_two_distributed_processes_save_on_sigterm_and_resume(study, whole, tmp_
     assert_same(tmp_path, whole)
 
 
+@pytest.mark.thorough
 def test_two_sweeps_on_one_folder(study, whole, tmp_path):
     late = prepare(study, tmp_path, "1/1")
     with ThreadPoolExecutor(2) as pool:
@@ -241,6 +245,7 @@ def test_a_study_that_is_started_meanwhile_keeps_the_tables(study, whole, tmp_pa
     assert pd.read_csv(tmp_path / "summary.csv")["exploration"].tolist() == [1, 3]
 
 
+@pytest.mark.thorough
 def test_only_new_work_is_played_and_only_a_new_shape_compiles(study, whole, copy, played, compilations):
     assert "36 runs were already in the folder" in jaxbandits.run(study, out=copy).notes[0] and not played
     other = jaxbandits.run(study, out=copy, settings={"exploration": [2, 1]})
@@ -258,6 +263,7 @@ def test_only_new_work_is_played_and_only_a_new_shape_compiles(study, whole, cop
     assert other.summary["regret"][0] == whole.summary["regret"][1] != other.summary["regret"][1]
 
 
+@pytest.mark.thorough
 def test_old_numbers_never_bear_a_new_name(study, whole, copy, played, monkeypatch):
     rng = np.random.default_rng(0)
     arrays = {
@@ -344,6 +350,7 @@ def test_the_summary_is_that_of_the_runs(whole):
     assert whole.curves.query("round == 1000")["questions_asked"].tolist() == [200, 200]
 
 
+@pytest.mark.thorough
 def test_a_trace_is_the_run_of_the_sweep(study, whole):
     with pytest.raises(InputError, match="one value for: exploration"):
         jaxbandits.trace(study, "conduel")
@@ -396,6 +403,7 @@ def test_a_manifest_that_cannot_be_read_for_a_moment_is_not_taken_for_absent(stu
     assert (copy / "summary.csv").exists() and not (copy / "earlier").exists()
 
 
+@pytest.mark.thorough
 def test_an_interrupt_inside_a_garbage_collection_callback_ends_the_run(study, tmp_path):
     prelude = """
 import gc, signal

@@ -127,6 +127,7 @@ def test_a_point_that_lacks_the_hard_users_does_not_win_by_that(tmp_path):
     assert (row["exploration"], row["regret"], row["missing_runs"]) == (2, 35, 10)
 
 
+@pytest.mark.thorough
 def test_a_folder_of_version_0_2_gives_the_main_table_without_playing(tmp_path, compilations):
     folder = shutil.copytree(Path(__file__).parents[2] / "fixtures/sweep-2", tmp_path / "old")
     runs, summary = (pd.read_csv(folder / f"{name}.csv") for name in ("runs", "summary"))

@@ -25,6 +25,7 @@ def crossed(rng, users, seeds, of_users, of_seeds, repeats=()):
 
 
 @pytest.mark.parametrize(("users", "seeds"), [(50, 3), (50, 10), (8, 3), (8, 10), (20, 30)])
+@pytest.mark.thorough("8-3")
 def test_the_truth_is_covered_whether_users_seeds_or_both_differ(users, seeds):
     rng, sizes = np.random.default_rng(0), (0, 0.3, 1, 3)
     for of_users, of_seeds in itertools.product(sizes, sizes):
@@ -34,6 +35,7 @@ def test_the_truth_is_covered_whether_users_seeds_or_both_differ(users, seeds):
         assert covered <= 0.985 or of_users == of_seeds == 0
 
 
+@pytest.mark.thorough
 def test_the_tables_cover_the_truth_where_the_users_of_a_seed_share_most_of_their_noise(tmp_path):
     rng = np.random.default_rng(1)
     jobs = [(str(n), {}, 100 + crossed(rng, 12, 10, 0.1, 2)) for n in range(60)]

@@ -38,7 +38,7 @@ def folder(tmp_path_factory):
         ("late_stopped", "lowest", 0.5),
     ],
 )
-@pytest.mark.slow("bold-highest-2", "difference-lowest-0.5", "late_stopped-lowest-0.5")
+@pytest.mark.slow
 def test_the_best_is_at_the_right_end(folder, metric, chosen_by, exploration):
     results = jaxbandits.Results.load(folder)
     best = results.best(metric=metric)
@@ -46,6 +46,7 @@ def test_the_best_is_at_the_right_end(folder, metric, chosen_by, exploration):
     assert best.columns.is_unique and f"{chosen_by} is best" in results.table(kind="best", metric=metric)
 
 
+@pytest.mark.thorough
 def test_the_questions_asked_can_be_reported(folder, command):
     status, printed, error = command(f"report {folder} --metric questions_asked")
     assert status == 0 and "questions_asked ± 95% CI" in printed, error

@@ -114,6 +114,7 @@ def test_the_terminal_keeps_a_setting_named_questions_beside_the_number_asked(re
     assert row[:3] == ["conduel", "1", "1"] and "4" in row[3:]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("labels", "values"),
     [
@@ -154,6 +155,7 @@ def test_diagnostics_and_questions_are_means_over_the_runs_that_have_them(tmp_pa
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["low", "seed", "runs", "round", "regret", "restarts", "place", "noise_se"])
 def test_a_setting_named_like_another_column_keeps_its_values(tmp_path, name):
     jobs = [(policy, {name: n}, REGRETS + n, {"restarts": 0}) for policy in "ab" for n in (20240301.0, 7.5)]
