@@ -19,7 +19,7 @@ def test_every_example_has_a_test():
     assert {f"test_{path.stem}" for path in EXAMPLES.glob("*.py")} <= globals().keys()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_notebook(tmp_path):
     import nbformat  # here, so that the other tests need no Jupyter
     from nbclient import NotebookClient
@@ -46,7 +46,7 @@ def test_rankings(example):
     assert max(learns, built_in) < does_not / 5
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_best_and_worst(example):
     regret = example("best_and_worst")["results"].summary.set_index(["policy", "corruption"])["regret"]
     assert 3 * regret["ucb-pl", 0] < regret["ucb-pl", 40] < regret["uniform", 0] == regret["uniform", 40]
@@ -60,7 +60,7 @@ def test_agent(example):
     assert estimate @ taste > 0.95 * np.linalg.norm(estimate) * np.linalg.norm(taste)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_tiring(example):
     results = example("tiring")["results"]
     best = results.curves.query("policy == 'oracle'").set_index("round")["best_utility"]
@@ -68,7 +68,7 @@ def test_tiring(example):
     assert results.summary["regret"][0] == 0 and results.summary["questions_asked"][1] == 80
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_routing(example):
     found = example("routing")
     losses = found["results"].summary.set_index("policy")["suboptimality"]

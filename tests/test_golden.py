@@ -72,7 +72,7 @@ def test_keys_change_only_with_their_version(case):
 
 @pytest.mark.parametrize("compiler", ["lanes", "xla"])
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.slow("conduel-xla", *(f"{case}-lanes" for case in CASES if case not in MEET_THEIR_TWINS))
+@pytest.mark.thorough("conduel-xla", *(f"{case}-lanes" for case in CASES if case not in MEET_THEIR_TWINS))
 def test_numbers_change_only_with_their_version(case, compiler):
     regrets = regrets_of(case, in_lanes=compiler == "lanes")
     # A population is made of float32 normal draws, whose last digits depend on the version of jax.

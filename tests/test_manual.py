@@ -80,7 +80,7 @@ def test_every_python_block_is_run():
 
 
 @pytest.mark.parametrize("page", OUTCOMES)
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_pages_example_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {"Path": Path}
@@ -96,7 +96,7 @@ def recipe(start, like):
     return scope
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_recipes_policy_learns_in_the_recipes_world():
     policy = recipe("class BestAndWidest", [conduel, toughest, sampling, maxpair])["widest"]()
     scope = recipe("class BiasedUsers", [core_settings, rules, choices, duels])

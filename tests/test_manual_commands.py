@@ -84,7 +84,7 @@ def test_each_option_that_a_page_shows_exists(page, command, monkeypatch):
     assert [(name, option) for name, option in options if f"{option} " not in helps[name]] == []
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_commands_run(page, command, cases, request):
     write_files_that_the_pages_name(cases)
@@ -99,7 +99,7 @@ def test_a_pages_commands_run(page, command, cases, request):
 
 @pytest.fixture
 def few_points(monkeypatch):
-    """Two policies of each study, three rivals, and one log for each of the unified paper's panels."""
+    """Two policies of each study, three rivals, and two models on a small log in each unified panel."""
     run = jaxbandits.run
 
     def run_two(study, *, policies, **options):
@@ -109,20 +109,21 @@ def few_points(monkeypatch):
     monkeypatch.setattr(leaderboard, "_LEFT_OUT", set(DUEL_POLICIES) - {"conduel", "linucb", "uniform"})
     monkeypatch.setattr(leaderboard, "_CHALLENGERS", 1)
     monkeypatch.setattr(search, "_FINAL_STEPS", (1, 2))
-    monkeypatch.setattr(unified, "_SHARES", [0.3])
-    for name in ("_BY_SIZE", "_BY_RATIO"):
-        experiment = getattr(unified, name)
-        monkeypatch.setattr(unified, name, experiment._replace(points=dict([*experiment.points.items()][:1])))
-    summary = unified._Ranker._summary
-    fewer = {"sample_users": 20}
-    monkeypatch.setattr(unified._Ranker, "_summary", lambda *given: summary(*given[:2], given[2] | fewer))
+    table = unified._Ranker.table
+
+    def small_table(ranker, experiment):
+        x, settings = next(iter(experiment.points.items()))
+        points = {x: settings | {"sample_users": 20}}
+        return table(ranker, experiment._replace(points=points, models=experiment.models[:2]))
+
+    monkeypatch.setattr(unified._Ranker, "table", small_table)
 
 
 LINES = [line for page in PAGES for line in commands_of(page)]
 FIGURES = {made_small(line).strip() for line in LINES if line.startswith("figures ")}
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("line", sorted(FIGURES))
 def test_a_figure_is_played_and_drawn(line, command, few_points, public_data):
     Path("DATA").symlink_to(public_data)
@@ -138,7 +139,7 @@ def block_of(page, start):
     return block
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_first_command_prints_the_tutorials_table(command):
     """But for the digits that depend on the processor's rounding."""
     printed = command(commands_of("docs/first-steps.md")[0])[1]

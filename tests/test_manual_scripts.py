@@ -39,7 +39,7 @@ def test_every_line_is_run_here_or_by_the_scripts_of_ci():
 
 
 @needs_linux
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("line", BENCHMARKS)
 def test_a_benchmark_leaves_the_rows_of_each_part(line, tmp_path, request):
     parts = line.partition("benchmarks ")[2].split()
@@ -56,7 +56,7 @@ def test_a_benchmark_leaves_the_rows_of_each_part(line, tmp_path, request):
 
 
 @needs_linux
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_gpu_script_passes_its_rehearsal(tmp_path):
     shell(f"{ON_A_GPU} rehearse {tmp_path}")
     verdicts = re.findall(r"(\w+): (\w+)", (tmp_path / "steps.txt").read_text())
@@ -64,7 +64,7 @@ def test_the_gpu_script_passes_its_rehearsal(tmp_path):
 
 
 @needs_linux
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("line", WHEELS)
 def test_the_wheels_for_a_machine_without_a_network_are_few(line, tmp_path):
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
@@ -94,7 +94,7 @@ for task in "${tasks[@]}"; do wait "$task" || exit; done
 
 
 @needs_linux
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_slurm_script_shares_a_study_between_its_tasks_and_reports(tmp_path):
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
     for name, text in {"sbatch": SBATCH, "srun": SRUN}.items():
@@ -111,7 +111,7 @@ def test_the_slurm_script_shares_a_study_between_its_tasks_and_reports(tmp_path)
     assert any((tmp_path / "DIR").rglob("*.tex"))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_network_beats_a_linear_policy_where_users_have_ideal_points(tmp_path):
     shell(f"{IDEAL_POINTS} --policy neural-ucb --policy conduel --out {tmp_path}")
     network, linear = jaxbandits.Results.load(tmp_path / "ideal-points").summary["regret"]

@@ -120,7 +120,7 @@ def test_an_agent_of_format_2_chooses_what_it_would_have_also_when_saved_again(n
             agent = jaxbandits.Agent.load(tmp_path / "agent", policy)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_checkpoint_of_format_4_goes_on_with_its_late_corrupted_and_declined_answers(tmp_path):
     """The effects' states must keep their order. The numbers are those of 0.3.0, had it not been stopped."""
     folder = shutil.copytree(FIXTURES / "stopped-4", tmp_path / "old")

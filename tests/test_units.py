@@ -9,7 +9,7 @@ from tests.agent.test_agent import logistic_fit
 
 NAMES, GROUPS, SIZE = ["price", "rating", "flag"], 40, 8
 TASTE = np.array([-1.0, 0.7, 0.8])
-pytestmark = [pytest.mark.parametrize("seed", ["0", "1", "2", "3", "4"]), pytest.mark.slow("0")]
+pytestmark = [pytest.mark.parametrize("seed", ["0", "1", "2", "3", "4"]), pytest.mark.thorough("0")]
 
 
 class Shop:

@@ -91,7 +91,7 @@ def test_bad_input_is_refused_and_changes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["linucb", "rconucb-diff", "fgts-cdb", "uniform", "conmnl", "voi-mnl"])
-@pytest.mark.slow("linucb")
+@pytest.mark.thorough("linucb")
 def test_each_kind_of_policy_shows_only_what_is_in_the_pool(name):
     agent, rng = Agent(name, dimension=DIMENSION, horizon=50), np.random.default_rng(0)
     for size in (5, 1, 2, 41, 3):
@@ -179,7 +179,7 @@ def logistic_fit(differences, ridge):
 
 
 @pytest.mark.parametrize("name", ["conduel", "linucb", "voi", "conmnl"])
-@pytest.mark.slow("conduel", "linucb")
+@pytest.mark.thorough("conduel", "linucb")
 def test_it_plays_alike_in_any_units_and_gives_its_estimate_in_them(name):
     kind, plays, estimates = "pair" if name in ("conduel", "voi") else "other", [], []
     for factors, shifts in [(3, 1), (FACTORS, SHIFTS)]:
@@ -288,7 +288,7 @@ def test_a_file_loads_only_as_the_policy_that_was_saved(tmp_path):
         Agent.load(path, jaxbandits.pytree(type("Twin", (Counter,), {})))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["fgts-cdb", "vacdb", "neural-ucb", "conucb", "voi-mnl", "logucb"])
 def test_policies_with_notes_or_questions_learn_from_a_log_and_go_on_in_new_units(name, tmp_path):
     settings = {"feature_regularization": [1, 2, 3, 4]} if name == "logucb" else {}
@@ -334,7 +334,7 @@ def test_a_declined_question_is_not_shown_and_takes_no_answer(tmp_path):
     assert agent.diagnostics == {"unanswered": 0, "open_tickets": 0} and agent.choose(PROBLEM.arms)[0] == 2
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_network_that_outgrows_its_room_and_its_memory_is_the_one_that_had_room(monkeypatch):
     states = []
     for capacity in (4, 64):

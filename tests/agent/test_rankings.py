@@ -44,7 +44,7 @@ def test_its_estimate_maximises_the_likelihood_of_rankings_of_any_length():
             agent.tell(wrong)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["ts-pl", "greedy"])
 def test_it_learns_in_any_units_asks_and_goes_on_after_a_reload(name, tmp_path):
     unit, rng = np.array([100, 1, 0.01]), np.random.default_rng(1)

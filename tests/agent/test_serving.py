@@ -220,7 +220,7 @@ def interrupted(call, lines):
 
 
 @pytest.mark.parametrize("name", ["rescale", "tell", "learn", "ask"])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_ctrl_c_at_any_line_changes_nothing(name, tmp_path):
     rng, path = np.random.default_rng(0), tmp_path / "agent"
     pools, terms = rng.normal(size=(6, 9, DIMENSION)), small_problem().key_terms
@@ -270,7 +270,7 @@ def estimates(mean, covariance, terms):
 
 
 @pytest.mark.parametrize("name", ["conduel", "voi", "logucb"])
-@pytest.mark.slow("logucb")
+@pytest.mark.thorough("logucb")
 def test_it_starts_from_a_fit_and_goes_on_to_the_posterior_mode(name, tmp_path):
     rng, shown = np.random.default_rng(0), 1 if name == "logucb" else 2
     roots = rng.normal(size=(5, 5)) / 5
@@ -302,7 +302,7 @@ def test_it_starts_from_a_fit_and_goes_on_to_the_posterior_mode(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["maxinp", "voi"])
-@pytest.mark.slow("voi")
+@pytest.mark.thorough("voi")
 def test_a_discount_forgets_the_start_as_it_does_old_answers(name):
     rng, discount, ridge = np.random.default_rng(0), 0.9, 2
     own = {"learn_scale": False, "resemblance": 0.0} if name == "voi" else {}

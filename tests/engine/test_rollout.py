@@ -115,7 +115,7 @@ def test_a_broken_run_stops_the_study(policy, message):
 
 
 @pytest.mark.parametrize("name", ["maxinp", "rconucb-diff", "ucb-mnl"])
-@pytest.mark.slow("maxinp")
+@pytest.mark.thorough("maxinp")
 def test_tied_arms_are_played_equally_often(name):
     # Unit arms tie in round 1 for widths; the corners of a simplex tie for distances.
     arms = unit_rows(np.eye(4) + 0.3 if name == "maxinp" else PROBLEM.arms[:POOL])
@@ -128,7 +128,7 @@ def test_tied_arms_are_played_equally_often(name):
 
 
 @pytest.mark.parametrize("name", ["conduel", "rconucb-posneg"])
-@pytest.mark.slow("conduel")
+@pytest.mark.thorough("conduel")
 def test_zero_duplicate_and_huge_features_stay_finite(name):
     arms = 1000 * np.vstack([np.zeros((2, 4)), PROBLEM.arms[:4], PROBLEM.arms[:4]])
     states, outcomes = play(policy_named(name), users_of(problem(arms=arms)), periodic(200), 0, range(USERS))
@@ -136,7 +136,7 @@ def test_zero_duplicate_and_huge_features_stay_finite(name):
 
 
 @pytest.mark.parametrize("name", ["conduel-maxinp", "rconucb-diff", "conmnl-ucb", "combined"])
-@pytest.mark.slow("conduel-maxinp")
+@pytest.mark.thorough("conduel-maxinp")
 def test_every_matrix_product_asks_for_full_precision(name):
     policy, users = policy_named(name), users_of()
     if name == "conmnl-ucb":

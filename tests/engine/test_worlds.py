@@ -146,7 +146,7 @@ def test_an_update_that_changes_the_truths_shape_is_named():
     ("delay", "declines", "reversible"),
     [(1, False, False), (13, True, False), (13, True, True), (500, False, False)],
 )
-@pytest.mark.slow("1-False-False", "13-True-True")
+@pytest.mark.thorough("1-False-False", "13-True-True")
 def test_late_and_declined_answers_reach_state_and_history_as_the_rules_say(delay, declines, reversible):
     users = Tiring(**vars(users_of(delay=delay, question_cost=0.25)))
     last, (rounds, questions) = whole_run(Diarist(declines), users, reversible=reversible)
@@ -214,7 +214,7 @@ def test_conduel_starts_from_the_exact_fit_to_its_warm_up_and_a_click_policy_get
     assert not first_state("logucb").run_state.state.theta.any()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["conduel", "vacdb", "fgts-cdb", "voi"])
 def test_a_trace_of_a_warm_up_agrees_with_its_run(name):
     settings = {"warm_up": 30, "precision": "float64"}
@@ -298,7 +298,7 @@ def plain_step(run, before, turn):
 
 
 @pytest.mark.parametrize("name", ["conduel", "voi"])
-@pytest.mark.slow("voi")
+@pytest.mark.thorough("voi")
 def test_at_their_defaults_the_settings_add_no_operation(name, monkeypatch):
     plain = {"sharing": "pooled"} if name == "conduel" else {"may_decline": False}
 
@@ -324,7 +324,7 @@ def test_a_stopping_rule_gives_the_first_round_and_counts_runs_that_never_stop()
     assert any("2 of 4 runs never stopped" in note for note in results.notes)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_stopped_study_with_memory_resumes_to_the_same_bits(tmp_path, monkeypatch):
     world = Tiring(**vars(users_of(delay=9, corruption=300, question_cost=0.1)))
     options = {"environment": world, "policies": ["conduel"], "users": 2, "seeds": 2, "horizon": 700}

@@ -66,7 +66,7 @@ def test_the_built_in_fit_maximises_its_likelihood_and_the_adversary_reaches_it(
     assert played.regret[32:].mean() < 0.5 * played.regret[:4].mean()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_yardsticks_and_the_ranking_policies_play_it():
     policies = ["oracle", "ucb-pl", "ts-pl", "uniform"]
     results = jaxbandits.run("duel-synthetic", environment=world_of(Vetoes()), policies=policies, horizon=150)
@@ -132,7 +132,7 @@ def test_a_history_may_hold_the_detail_of_a_worlds_answers():
     assert jaxbandits.simulate(Stopwatch(), world, horizon=10).state == 20
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_run_and_trace_take_such_a_history_too():
     how = {"environment": Timed(**vars(users_of())), "horizon": 10}
     runs = jaxbandits.run("duel-synthetic", policies=[Stopwatch()], seeds=1, **how).runs

@@ -199,7 +199,7 @@ def test_questions_rank_key_terms_and_have_a_price():
     assert np.linalg.det(states.gram_whitener) < 0.9 * np.linalg.det(silent.gram_whitener)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_wide_rankings_are_fitted_from_their_ids_as_from_their_features(float64):
     problem = small_problem(30)
     users, policy = users_of(problem, "ranking", ranked=2), policy_named("ucb-pl")
@@ -210,7 +210,7 @@ def test_wide_rankings_are_fitted_from_their_ids_as_from_their_features(float64)
     np.testing.assert_allclose(gradient + policy.estimator.regularization * states.theta[0], 0, atol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_more_places_mean_less_regret_and_the_yardsticks_bound_it():
     sizes = {"users": 16, "seeds": 2, "horizon": 300}
     summary = jaxbandits.run("ranking-synthetic", settings={"ranked": [1, 4]}, **sizes).summary
@@ -220,7 +220,7 @@ def test_more_places_mean_less_regret_and_the_yardsticks_bound_it():
     assert learners.max() < 0.6 * regret.loc["uniform"].min()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_tune_lowers_too_much_exploration_under_delay_and_corruption():
     settings = {"exploration": 3, "delay": 3, "corruption": 5}
     sizes = {"users": 32, "seeds": 2, "horizon": 200, "steps": 8}

@@ -228,8 +228,8 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("target", ["host", pytest.param("avx2", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("bits", [32, pytest.param(64, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", ["host", pytest.param("avx2", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("bits", [32, pytest.param(64, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("case", range(len(CASES)), ids=[case[0].__name__ for case in CASES])
 def test_operations_agree_with_xla(case, bits, target):
     function, kinds, wild, tolerance = CASES[case]
@@ -298,7 +298,7 @@ def test_what_is_not_covered_is_declined_before_any_run(function, reason):
 
 
 @pytest.mark.parametrize("case", range(len(CASES)), ids=[case[0].__name__ for case in CASES])
-@pytest.mark.slow("exact_floats")
+@pytest.mark.thorough("exact_floats")
 def test_the_code_compiles_for_arm(case):
     arm, rng = lanes.Target("aarch64-unknown-linux-gnu", "generic", "+neon", 8), np.random.default_rng(case)
     function, kinds, _, _ = CASES[case]

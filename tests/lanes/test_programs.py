@@ -109,7 +109,7 @@ def test_a_random_program_agrees_with_xla(seed):
     check_random_program(seed)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("first", range(100, 160, 20))
 def test_more_random_programs_agree_with_xla(first):
     for seed in range(first, first + 20):

@@ -44,7 +44,7 @@ def test_every_policy_has_a_twin():
 
 @pytest.mark.parametrize("name", TWINS)
 @pytest.mark.parametrize("has_winner", [True, False], ids=["winner", "cycle"])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_each_duel_is_one_that_the_twin_could_play_and_comes_as_often(name, has_winner, float64):
     chances, settings = (WITH_WINNER, {}) if has_winner else (WITHOUT, OTHER_SETTINGS[name])
     policy, rng = MATRIX_POLICIES[name](**settings), np.random.default_rng(0)
@@ -115,7 +115,7 @@ def test_a_pool_that_lacks_some_arms_is_refused():
 CPP = {"uniform": (600, 0), "rucb": (400.5, 3.2), "rmed1": (199.6, 2.8), "d-ts": (93.6, 3.9)}
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_regrets_on_six_rankers_are_those_of_the_authors_programs(public_data):
     results = jaxbandits.run("duel-matrix", data=public_data / "matrices/arxiv.txt", policies=list(CPP))
     for row in results.summary.itertuples():

@@ -87,7 +87,7 @@ class WinnerStays:
         return action.index[feedback.chosen]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_linear_policies_and_ones_own_play_too():
     policies = ["uniform", "maxinp", WinnerStays]
     results = jaxbandits.run("duel-matrix", data=WINNER, policies=policies, seeds=16, horizon=400)
@@ -95,7 +95,7 @@ def test_linear_policies_and_ones_own_play_too():
     assert linear < uniform / 2 and own < 0.8 * uniform
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_sweep_under_delay_and_corruption_is_traced_and_reported(tmp_path):
     sizes = {"data": WINNER, "horizon": 600}
     settings = {"delay": 20, "corruption": [10, 100], "exploration": [0.51, 2]}
@@ -111,7 +111,7 @@ def test_a_sweep_under_delay_and_corruption_is_traced_and_reported(tmp_path):
     assert (tmp_path / "metrics/copeland_regret/best.png").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_tuning_lowers_a_wide_bound():
     sizes = {"data": WINNER, "horizon": 300, "seeds": 16, "steps": 4}
     tuning = jaxbandits.tune("duel-matrix", "rucb", ["exploration"], settings={"exploration": 2}, **sizes)
@@ -119,7 +119,7 @@ def test_tuning_lowers_a_wide_bound():
 
 
 @pytest.mark.parametrize("name", ["rmed1", "versatile-db"])
-@pytest.mark.slow("rmed1")
+@pytest.mark.thorough("rmed1")
 def test_late_answers_are_each_tallied_once(name):
     world = matrix_duels(WITH_WINNER, delay=7)
     states, played = play(MATRIX_POLICIES[name](), world, np.zeros(400, int), 0, [0])
@@ -140,7 +140,7 @@ class Reversed(MatrixDuels):
         return super().respond(key, truth, context, dataclasses.replace(action, index=4 - action.index))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_order_of_an_offer_changes_nothing():
     world, policy = matrix_duels(WITH_WINNER), MATRIX_POLICIES["rucb"]()
     plain, other = (play(policy, w, np.zeros(90, int), 0, [0])[0] for w in (world, Reversed(**vars(world))))
@@ -161,7 +161,7 @@ def test_the_stopping_rule_finds_a_winner_and_keeps_its_risk_where_there_is_none
 
 
 @pytest.mark.parametrize("name", MATRIX_POLICIES)
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_an_agent_runs_an_arena_with_open_votes_and_goes_on_from_its_file(name, tmp_path):
     agent, rng, wins = Agent(name, dimension=5), np.random.default_rng(0), np.zeros((5, 5))
     for _ in range(100):

@@ -71,7 +71,7 @@ def test_both_ways_choose_as_the_papers_rule_does(dimension, float64):
 @pytest.mark.parametrize(
     "name", ["conduel", "random-opt", "maxinp", "maxpair-ucb", "vacdb", "voi", "conmnl-ucb", "voi-mnl"]
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_cpu_and_an_accelerator_play_the_same_runs(name, float64):
     users, policy = users_of(feedback="assortment" if "mnl" in name else "duel"), policy_named(name)
 

@@ -72,7 +72,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.slow("cautious")
+@pytest.mark.thorough("cautious")
 def test_each_visitor_is_served_by_the_belief_that_numpy_has(case, float64):
     world = crowd(clusters=2, preference_scale=3)
     policy = make_policy(CASES[case][0], newton_steps=6, **CASES[case][1]).built_for(world.setup)
@@ -108,7 +108,7 @@ def test_each_visitor_is_served_by_the_belief_that_numpy_has(case, float64):
     assert count > 1 and policy.estimator.diagnostics(state)["unconverged_fits"] == 0
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_hyperprior_keeps_the_prior_from_collapsing_where_users_have_nothing_in_common():
     """Their tastes have the variance 0.1 in every direction. Plain EM takes the least to about 0.005."""
     world = crowd(50, clusters=50, dimension=10, key_term_count=12)
@@ -118,7 +118,7 @@ def test_the_hyperprior_keeps_the_prior_from_collapsing_where_users_have_nothing
 
 
 @pytest.mark.parametrize(("users", "seeds"), [(2, 64), (5, 32), (10, 32), (50, 10)])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_default_is_never_much_worse_than_sharing_nothing(users, seeds):
     policies = {"default": "conduel", "alone": "conduel"}
     settings = {"clusters": [min(3, users - 1), users], "alone": {"sharing": "none"}}
@@ -144,7 +144,7 @@ def test_only_the_runs_of_a_crowd_under_the_default_are_played_again():
 
 
 @pytest.mark.parametrize("name", ["conduel", "coldb"])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_gradient_through_a_crowd_matches_differences(float64, name):
     """70 visits hold an EM step, refits and two slabs of history."""
     world = crowd(3, clusters=2)
@@ -193,7 +193,7 @@ def test_a_discount_of_one_is_the_plain_policy_and_some_policies_refuse_any_othe
             play(make_policy(name, discount=0.9).built_for(world.setup), world, periodic(5), 0, [0])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_rcdb_assumes_the_worlds_corruption():
     default, given, blind = (
         play(policy_named("rcdb", **settings), users_of(corruption=20), np.zeros(40, int), 0, [0])[0].theta

@@ -14,7 +14,7 @@ PRICES = np.random.default_rng(1).uniform(-0.3, 1, ARMS)
 
 @pytest.mark.parametrize("dimension", [DIMENSION, 19, 27])
 @pytest.mark.parametrize("name", ["conduel", "maxinp", "conmnl"])
-@pytest.mark.slow("conduel-27")
+@pytest.mark.thorough("conduel-27")
 def test_a_study_has_the_references_regret_in_every_round(name, dimension):
     problem, policy = small_problem(dimension), policy_named(name)
     users = (

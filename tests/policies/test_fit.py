@@ -7,7 +7,7 @@ import jaxbandits
 from jaxbandits import Problem
 from jaxbandits.data.synthetic import synthetic_problem
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.thorough
 
 STUDIES = {"conduel": "duel-synthetic", "conmnl": "assortment-synthetic"}
 LITERAL = {"refit_every": 1, "newton_steps": 20}

@@ -58,7 +58,7 @@ def played_in_numpy(start, user, pools, answers):
 
 
 @pytest.mark.parametrize("source", ["ids", "features"])
-@pytest.mark.slow("ids")
+@pytest.mark.thorough("ids")
 def test_the_network_plays_and_learns_as_in_numpy(source, float64):
     problem, user = small_problem(), 3
     draws = reference.Draws(SEED, user)

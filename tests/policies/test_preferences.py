@@ -87,7 +87,7 @@ class Twin:
         ("logistic", 15, "nesterov"),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_it_plays_the_pairs_of_the_twin(loss, every, solver, float64):
     rounds = 150
     options = {"loss": loss, "refit_every": every, "solver": solver, "tolerance": 1e-10}
@@ -112,7 +112,7 @@ def test_it_plays_the_pairs_of_the_twin(loss, every, solver, float64):
 
 
 @pytest.mark.parametrize(("loss", "solver"), [("squared", "conjugate-residuals"), ("logistic", "nesterov")])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_refit_in_the_dual_is_the_primal_fit_in_float32(loss, solver):
     """The history's last rows are not filled."""
     log, filled, setup = primal.random_log("logistic", size=128), 100, crowd().setup

@@ -163,7 +163,7 @@ def test_every_policy_has_a_reference():
 
 
 @pytest.mark.parametrize(("name", "settings", "expected_run"), DUEL_CASES, ids=named(DUEL_CASES))
-@pytest.mark.slow("conduel", "conduel-1", "rconucb-diff")
+@pytest.mark.thorough("conduel", "conduel-1", "rconucb-diff")
 def test_plays_the_same_arms_as_numpy(name, settings, expected_run):
     users = users_of(link=settings.get("link", "sigmoid"))
     catalogue = users.catalogue
@@ -183,7 +183,7 @@ def test_plays_the_same_arms_as_numpy(name, settings, expected_run):
     ASSORTMENT_CASES,
     ids=named(ASSORTMENT_CASES),
 )
-@pytest.mark.slow("conmnl")
+@pytest.mark.thorough("conmnl")
 def test_offers_the_same_sets_as_numpy(name, settings, prices, selector, options):
     users = users_of(PROBLEM, "assortment", prices, assortment_size=3)
     catalogue = users.catalogue
@@ -202,7 +202,7 @@ def played_by(learner, problem, user, answer):
 
 
 @pytest.mark.parametrize(("name", "settings", "plain_class"), DUEL_BASELINES, ids=named(DUEL_BASELINES))
-@pytest.mark.slow("voi-clustered", "rcdb", "maxpair-ucb-random")
+@pytest.mark.thorough("voi-clustered", "rcdb", "maxpair-ucb-random")
 def test_a_baseline_plays_the_same_arms_as_numpy(name, settings, plain_class):
     problem = PROBLEMS[settings.get("problem")]
     users, policy = users_of(problem), policy_named(name, **{"newton_steps": 6} | settings)
@@ -224,7 +224,7 @@ def test_a_baseline_plays_the_same_arms_as_numpy(name, settings, plain_class):
 @pytest.mark.parametrize(
     ("name", "settings", "plain_class"), ASSORTMENT_BASELINES, ids=named(ASSORTMENT_BASELINES)
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_baseline_offers_the_same_sets_as_numpy(name, settings, plain_class):
     problem = PROBLEMS[settings.get("problem")]
     prices = np.random.default_rng(1).uniform(-0.3, 1, len(problem.arms))

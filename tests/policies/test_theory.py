@@ -49,7 +49,7 @@ def test_the_two_key_terms_are_drawn_independently():
     assert chisquare(counts).pvalue > 0.001
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_confidence_set_covers_the_truth():
     problem = synthetic_problem(64, dimension=3, arm_count=30, key_term_count=11)
     users = users_of(problem, pool_size=6)

@@ -259,7 +259,7 @@ def test_the_study_counts_a_seed_as_a_run():
     np.testing.assert_allclose([summary["regret"], summary["regret_se"]], [regrets.mean(), regrets.sem()])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_at_the_papers_scale_a_round_on_an_h100_does_not_grow_with_the_horizon():
     short, long = cuda_population()

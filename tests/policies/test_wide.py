@@ -30,7 +30,7 @@ def run_of(problem, users, user):
     [(IN_PANELS, "random-farthest", "doubling"), (WIDE, "farthest", 1)],
     ids=["doubling", "literal"],
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_conduel_plays_the_same_arms_as_numpy(dimension, arm_pair, refit_every, float64):
     small = small_problem(dimension)
     # Most of the spread lies in one feature, so that arms are eliminated within so few rounds.

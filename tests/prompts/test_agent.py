@@ -21,7 +21,7 @@ def label(agent, duels):
 
 
 @pytest.mark.parametrize("name", twins.TWINS)
-@pytest.mark.slow("d-optimal")
+@pytest.mark.thorough("d-optimal")
 def test_each_duel_is_the_twins_best_given_all_that_was_asked(name, tmp_path):
     agent = Agent(make_policy(name, refit_every=1), dimension=6, scaling="none")
     answered = agent.choose_batch(X, GROUPS, 12)

@@ -80,7 +80,7 @@ def test_with_questions_too_the_fit_has_every_answer_and_a_trace_agrees():
     np.testing.assert_allclose(played.state.state.fit.theta, fitted(np.array(wins), 2.0), atol=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_reverse_mode_goes_through_batches(float64):
     world = make_environment("duel-synthetic", data=PROBLEM, batch=5, **WORLD)
 

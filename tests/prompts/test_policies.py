@@ -52,7 +52,7 @@ def test_every_policy_has_a_twin():
 
 
 @pytest.mark.parametrize(("name", "batch"), [*((name, 7) for name in twins.TWINS), ("d-optimal", 1)])
-@pytest.mark.slow("d-optimal-7")
+@pytest.mark.thorough("d-optimal-7")
 def test_each_duel_is_the_twins_best_and_the_measures_are_right(name, batch, float64):
     world = world_of(batch=batch)
     log = logged(name, world, regularization=RIDGE, refit_every=1)
@@ -130,7 +130,7 @@ PROTOTYPE = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_curves_are_those_of_numpy_on_problems_drawn_anew():
     curves = jaxbandits.run("duel-prompts", users=96, seeds=1, settings={"problem_seed": range(4)}).curves
     means = curves.groupby(["policy", "round"])["suboptimality"].mean()

@@ -39,7 +39,7 @@ def test_a_duel_across_groups_fails_its_run():
         jaxbandits.run("duel-prompts", policies=[AcrossGroups], **SMALL)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_every_duel_policy_is_measured_in_batches_unless_it_learns_nothing():
     plan = plan_named("duel-prompts", policies=list(DUEL_POLICIES), settings={"batch": 4}, **SMALL)
     assert [job.name for job in plan.jobs if not job.levels] == ["uniform", "oracle"]
@@ -95,7 +95,7 @@ def test_a_crossing_is_rounded_up_to_a_batch(gaps, batch, expected):
     assert _crossing(np.array([10, 20, 40]), np.array(gaps, float), batch) == expected
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_tune_lowers_the_suboptimality():
     sizes = {"users": 16, "seeds": 2, "horizon": 60, "settings": {"prompt_count": 200, "regularization": 300}}
     tuning = jaxbandits.tune("duel-prompts", "apo", ["regularization"], steps=12, **sizes)

@@ -15,7 +15,7 @@ CASES = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("policy", CASES)
 def test_few_calls_and_waits_give_the_numbers_of_the_cpus_path(policy, monkeypatch):
     study, settings = CASES[policy]

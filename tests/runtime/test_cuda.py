@@ -9,7 +9,7 @@ from benchmarks.measuring import isolated
 from jaxbandits.policies.registry import POLICIES, PROMPT_POLICIES
 from tests.runtime import on_h100
 
-pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"), pytest.mark.slow]
+pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"), pytest.mark.thorough]
 
 MOST = {"conduel": (45, 1), "conmnl": (120, 2), "voi": (120, 1)}  # kernels and waits
 

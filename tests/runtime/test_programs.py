@@ -122,7 +122,7 @@ def test_programs_level_off_in_memory_and_on_disk(fresh, tmp_path, monkeypatch):
     ("study", "policy"),
     [("duel", "conduel"), ("duel", "voi"), ("duel", "fgts-cdb"), ("assortment", "conmnl")],
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU pads small jobs to one size")
 def test_another_size_of_a_small_job_compiles_nothing(study, policy, compilations):
     first = {"users": 10, "seeds": 1, "horizon": 100}

@@ -27,7 +27,7 @@ from tests.studies.user_things import (
 @pytest.mark.parametrize("dimension", [24, 25])
 @pytest.mark.parametrize("world", ["built_in", "wrapped", "own"])
 @pytest.mark.parametrize("policy", ["conduel", "own"])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_three_paths_agree_on_a_study_drawn_at_random(policy, world, dimension, float64):
     rng = np.random.default_rng([dimension, *(policy + world).encode()])
     horizon, seed, number = int(rng.integers(20, 70)), int(rng.integers(2)), rng.uniform(0.3, 2)
@@ -55,7 +55,7 @@ def test_the_three_paths_agree_on_a_study_drawn_at_random(policy, world, dimensi
     [("duel-synthetic", "conduel", {"link": "linear"}), ("unified-synthetic", "short", {"loss": "logistic"})],
     ids=["link", "loss"],
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_policy_that_was_given_no_link_or_loss_takes_the_worlds(study, policy, setting):
     data, settings = (problem(), WORLD | setting) if "link" in setting else (None, setting)
     options = {"policies": [policy], "seeds": 1, "horizon": HORIZON, "metrics": ["estimation_error"]}
@@ -67,7 +67,7 @@ def test_a_policy_that_was_given_no_link_or_loss_takes_the_worlds(study, policy,
     assert [results.runs["estimation_error"][0], error] == pytest.approx([expected] * 2, 1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_policy_that_was_given_a_link_keeps_it():
     policy, world = make_policy("conduel", link="sigmoid"), built_in_world(link="linear")
     error = simulate(policy, world, horizon=HORIZON).metrics["estimation_error"][-1]
@@ -96,7 +96,7 @@ def test_an_environments_large_integer_keeps_every_digit():
 
 
 @pytest.mark.parametrize("is_built_later", [False, True])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_wrapper_keeps_the_schedule_of_its_world(is_built_later):
     world = Wrapper(built_in_world())
     summary = run([Leader], (lambda horizon: world) if is_built_later else world).summary
@@ -104,7 +104,7 @@ def test_a_wrapper_keeps_the_schedule_of_its_world(is_built_later):
 
 
 @pytest.mark.parametrize("dimension", [24, 25])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_negated_features_leave_the_regret_as_it_is(dimension):
     plain, negated = (
         regrets(["maxinp"], Wrapper(built_in_world(dimension), x), horizon=70) for x in (1.0, -1.0)
@@ -122,7 +122,7 @@ print(len(results.runs), int(1e9 * peak_gigabytes()))
 """
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_policys_table_of_7_mb_is_held_once():
     printed = subprocess.check_output([sys.executable, "-c", _WITH_A_TABLE], cwd=Path(__file__).parents[2])

@@ -28,7 +28,7 @@ def rankings(command):
     sys.modules.pop("rankings", None)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_every_command_takes_an_environment(rankings):
     own = "--environment rankings:world --policy rankings:RankLearner --horizon 40"
     assert rankings("check rankings:world")[:2] == (0, "rankings:world passes.\n")
@@ -125,7 +125,7 @@ def test_the_check_names_an_environments_fault(make, message):
         check_environment(make())
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_an_objective_takes_an_environment():
     regret = jaxbandits.Objective("duel-synthetic", RankLearner, environment=world, seeds=8, horizon=40)
     assert jax.grad(regret)({"learning_rate": 0.02})["learning_rate"] < 0

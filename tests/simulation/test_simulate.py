@@ -22,7 +22,7 @@ def duels(**settings):
     ("study", "name"),
     [("duel", "voi"), ("duel", "linucb"), ("assortment", "conmnl"), ("unified", "combined")],
 )
-@pytest.mark.slow("duel-linucb")
+@pytest.mark.thorough("duel-linucb")
 def test_under_vmap_it_plays_what_run_plays(study, name, float64):
     data, world = (None, {"item_count": 7}) if study == "unified" else (PROBLEM, WORLD)
     world = world | {"first_seed": 5}
@@ -52,7 +52,7 @@ def test_under_vmap_it_plays_what_run_plays(study, name, float64):
 
 
 @pytest.mark.parametrize("name", ["conduel", "conmnl"])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_gradient_of_the_error_in_the_ridge_matches_differences(name, float64):
     study = "duel-synthetic" if name == "conduel" else "assortment-synthetic"
     environment = make_environment(study, data=PROBLEM, **WORLD)

@@ -133,7 +133,7 @@ def test_a_clash_or_a_mistake_is_refused_by_name(case):
 @pytest.mark.parametrize(
     "policy", [make_policy("voi"), make_policy("voi", resemblance=0)], ids=["unset", "zero"]
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_resemblance_that_nobody_set_or_that_is_zero_passes_with_many_features(policy):
     world = built_in_world(25)
     jaxbandits.Objective("duel-synthetic", policy, environment=world, horizon=3)

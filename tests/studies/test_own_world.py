@@ -29,7 +29,7 @@ SHOP = shop()
 
 @pytest.mark.filterwarnings("ignore:The Condorcet winner")
 @pytest.mark.parametrize("feedback", FAMILIES)
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_world_alone_plays_the_policies_that_the_manual_lists_for_its_feedback(feedback):
     study, settings = WORLDS[feedback]
     plan = plan_named(None, environment=make_environment(study, **settings), horizon=5)
@@ -79,7 +79,7 @@ def shop_of(kind, slots):
     ],
     ids=["likelihood", "no-likelihood", "unmodelled", "clicks"],
 )
-@pytest.mark.slow("no-likelihood", "unmodelled")
+@pytest.mark.thorough("no-likelihood", "unmodelled")
 def test_only_policies_that_can_play_a_users_feedback_are_taken(world, expected):
     assert [job.name for job in plan_named(None, environment=world, horizon=5).jobs] == expected
 
@@ -94,7 +94,7 @@ def test_a_trace_of_rankings_has_the_arms_in_the_users_order():
     assert "place_4" not in table and (table["chosen"] == table["place_1"]).all()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_run_trace_objective_and_tune_play_what_they_play_under_a_studys_name():
     (expected,) = regrets([Leader], SHOP)
     alone = {"environment": SHOP, "horizon": HORIZON}

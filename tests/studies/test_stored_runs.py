@@ -45,7 +45,7 @@ def test_runs_that_call_the_host_are_never_reused(tmp_path):
     assert regrets(["uniform"], world, out=tmp_path) == [pytest.approx(4 * before, 1e-5)]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_metrics_name_may_stand_for_another_metric(tmp_path):
     both = run(["conucb"], metrics=["estimation_error", "simple_regret"]).summary
     for metric in ("estimation_error", "simple_regret"):
@@ -100,7 +100,7 @@ def _inputs(kind, rng):
 
 
 @pytest.mark.parametrize("kind", ["built-in", "own policy", "own world"])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_after_any_one_change_a_reused_folder_gives_what_a_new_one_gives(kind, tmp_path):
     rng = np.random.default_rng(3)
     inputs = _inputs(kind, rng)

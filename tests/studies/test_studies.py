@@ -144,7 +144,7 @@ def test_unconverged_fits_are_reported():
         ("assortment-synthetic", "conmnl", "--set revenue=uniform", 2000, 15.8, 0.4),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_regret_on_the_released_arrays(
     public_data, tmp_path, study, policy, settings, horizon, regret, error
 ):
@@ -177,7 +177,7 @@ def test_clicks_say_that_they_ignore_the_link():
     assert note.startswith("linucb plays clicks, which follow the sigmoid")
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names the kernels of an x86")
 def test_keys_do_not_depend_on_the_blas_kernel(tmp_path):
     pd.DataFrame(

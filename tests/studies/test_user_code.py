@@ -151,7 +151,7 @@ def test_the_check_names_the_fault(policy, message):
     ("feedback", "name"),
     [(feedback, name) for feedback, family in FAMILIES.items() for name in family.policies],
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_every_built_in_policy_conforms(feedback, name):
     assert check_policy(name, feedback=feedback) is None
 

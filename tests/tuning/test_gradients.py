@@ -114,7 +114,7 @@ def enumerated(theta, rate, curiosity, metric, steps=4):
 
 
 @pytest.mark.parametrize("metric", ["regret", squared_error])
-@pytest.mark.slow("regret")
+@pytest.mark.thorough("regret")
 def test_the_score_of_an_own_policy_matches_enumeration(metric):
     world = jaxbandits.utility_environment(
         lambda user, round, features: features @ TASTE,
@@ -157,7 +157,7 @@ def test_score_refuses_a_policy_that_reports_no_chances():
             Objective("duel-synthetic", name, data=SMALL, settings={"pool_size": POOL}, estimator="score")
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_no_gradient_is_nan_at_self_duels_or_zero_widths():
     arms = np.vstack([np.zeros((20, 4)), np.tile(SMALL.arms[:3], (7, 1))])
     for vectors in (arms, 0 * arms):
@@ -185,7 +185,7 @@ STARTS |= {"d-ts": {}, "self-sparring": {"duel_weight": 0.1}}
     ("feedback", "name"),
     [(feedback, name) for feedback, family in FAMILIES.items() for name in family.policies],
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_every_policy_has_a_gradient_for_each_of_its_numbers(feedback, name):
     studies = {"reward": "unified-synthetic", "matrix": "duel-matrix", "prompts": "duel-prompts"}
     study = studies.get(feedback, f"{feedback}-synthetic")

@@ -17,7 +17,7 @@ POLICIES = {
 
 
 @pytest.mark.parametrize("name", POLICIES)
-@pytest.mark.slow("own")
+@pytest.mark.thorough("own")
 def test_the_gradient_of_the_estimation_error_matches_differences(float64, name):
     """70 rounds hold questions, online steps, refits and more than one page."""
     study = "assortment-synthetic" if name == "conmnl" else "duel-synthetic"

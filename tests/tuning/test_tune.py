@@ -45,7 +45,7 @@ class PriorMean:
         return theta + 2 / (context.step + 10) ** 0.5 * surprise * (first - second)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_prior_mean_is_learnt_from_zeros():
     rng = np.random.default_rng(1)
     arms, direction = (
@@ -61,7 +61,7 @@ def test_a_prior_mean_is_learnt_from_zeros():
     assert start({"mean": np.zeros(10)}) == pytest.approx(tuning.start_regret, rel=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_prior_mean_that_is_learnt_on_lastfm_helps_other_users(public_data):
     sizes = {"data": public_data / "lastfm", "horizon": 100, "seeds": 100, "progress": False}
     tuning = jaxbandits.tune("duel-lastfm", benchmarks.tuning.PriorMean(jnp.zeros(10)), ["mean"], **sizes)
@@ -143,7 +143,7 @@ def test_a_start_that_is_better_than_what_was_found_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize("users", [None, 20])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_study_of_a_tuned_crowd_keeps_its_size_and_gives_its_figure(tmp_path, users):
     settings = {"dimension": 4, "arm_count": 40, "key_term_count": 5, "pool_size": POOL}
     sizes = {"users": users, "seeds": 3, "horizon": 30, "steps": 2, "settings": settings, "out": tmp_path}

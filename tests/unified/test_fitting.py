@@ -32,7 +32,7 @@ def assert_matches(fit, expected, atol=1e-4):
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_dual_gives_the_primal_solution_in_float32(model, loss):
     log = random_log(loss)
     for intercept in ["none"] if model == "preferences" else INTERCEPTS:
@@ -43,7 +43,7 @@ def test_the_dual_gives_the_primal_solution_in_float32(model, loss):
 
 
 @pytest.mark.parametrize("intercept", ["item", "penalized+global", "none"])
-@pytest.mark.slow("item")
+@pytest.mark.thorough("item")
 def test_nesterov_gives_the_primal_solution_under_squared_loss_in_more_steps(intercept):
     log, options = random_log(), {"intercept": intercept, **RIDGES}
     fit = fit_unified(*log, solver="nesterov", **options)
@@ -90,7 +90,7 @@ def test_the_papers_lambda_and_mu_and_rewards_far_from_zero():
 
 
 @pytest.mark.usefixtures("float64")
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_loss_given_only_by_its_conjugate():
     log = random_log("logistic")
     entropy = Loss(LOGISTIC.conjugate, curvature=0.25, bounds=LOGISTIC.bounds)
@@ -179,7 +179,7 @@ def test_under_jit_a_bad_id_gives_nan_and_not_the_last_item(method):
         ("logistic", "penalized+global", Kernel(features=6), None),
     ],
 )
-@pytest.mark.slow("squared-item-kernel0-None")
+@pytest.mark.thorough("squared-item-kernel0-None")
 def test_implicit_gradients_match_differences(loss, intercept, kernel, solver):
     log, held_out = random_log(loss, size=56), random_log(loss, size=20, seed=1)
 
@@ -245,7 +245,7 @@ def test_an_unseen_group_has_no_score_and_the_width_of_its_ridge_alone(compilati
     assert compilations == []
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_an_rbf_kernel_is_a_gaussian_process_for_each_item():
     log, queries = random_log(), random_log(size=9, seed=3)
     means, deviations = np.array(
@@ -265,7 +265,7 @@ def test_an_rbf_kernel_is_a_gaussian_process_for_each_item():
     np.testing.assert_allclose(approximate.width(*queries[:4]), deviations / np.sqrt(0.7), atol=0.1)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_preferences_under_a_kernel_are_antisymmetric():
     log, rivals = random_log(), random_log(seed=5).item_features
     fit = fit_unified(*log, model="preferences", rival_features=rivals, item_kernel="rbf", **RIDGES)

@@ -81,7 +81,7 @@ def test_the_oracle_has_no_regret_and_a_group_of_one_is_counted():
 
 
 @pytest.mark.parametrize("name", [*DUEL_POLICIES, *ASSORTMENT_POLICIES])
-@pytest.mark.slow("conduel")
+@pytest.mark.thorough("conduel")
 def test_a_policy_plays_no_padded_slot_and_is_judged_by_the_table(name):
     is_duel, horizon = name in DUEL_POLICIES, 150
     users = users_of(GROUPED) if is_duel else users_of(GROUPED, "assortment", PRICES, assortment_size=3)

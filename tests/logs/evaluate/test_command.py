@@ -165,7 +165,7 @@ def test_faults_of_a_users_policy_are_named():
 
 
 @pytest.mark.parametrize("name", ["combined", "short", "short-avg", "long", "long-avg"])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_every_reward_policy_learns_from_clicks_under_logistic_loss(name):
     settings = {"loss": "logistic", "exploration": 0.5}
     log = clicks(2000).assign(one=1.0)

@@ -64,7 +64,7 @@ def test_intervals_cover_the_truth_of_a_fixed_policy():
 
 
 @pytest.mark.parametrize("name", ["short", "combined"])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_replay_of_a_learner_agrees_with_its_simulated_reward(name):
     sizes = {"item_count": 5, "users": 3, "context_dimension": 2, "dimension": 4, "noise": 0.5}
     world, policy = (

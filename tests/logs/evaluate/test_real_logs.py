@@ -15,7 +15,7 @@ from tests.logs.evaluate.logs import Sign, by_estimator, clicks
 UNIFORM = {"logger": "uniform"}
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_values_do_not_depend_on_the_units_of_any_column():
     rng, log = np.random.default_rng(0), clicks(1500)
     log = log.assign(noise=rng.normal(size=1500), flag=rng.integers(2, size=1500))
@@ -61,7 +61,7 @@ def test_the_scaling_is_recorded_and_uses_no_reward(tmp_path):
     assert other.scaling["context"] == recorded
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_unix_time_beside_an_age(cases):
     options = {"context": ["age", "device", "signup"], "policies": "combined,short", "settings": UNIFORM}
     summary = jaxbandits.evaluate(cases / "unscaled-time.csv", **options).summary
@@ -70,7 +70,7 @@ def test_a_unix_time_beside_an_age(cases):
 
 
 @pytest.mark.parametrize("column", ["mobile", "as_text"])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_flag_teaches_as_much_as_its_words(cases, column):
     found = jaxbandits.evaluate(
         cases / "flag-context.csv", context=column, policies="short", settings=UNIFORM
@@ -78,7 +78,7 @@ def test_a_flag_teaches_as_much_as_its_words(cases, column):
     assert by_estimator(found).at["snips", "value"] == pytest.approx(0.60, abs=0.02)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_long_ab_test_has_no_warning(cases):
     summary = jaxbandits.evaluate(
         cases / "long-ab-test.csv.bz2", policies="combined", settings=UNIFORM

@@ -38,7 +38,7 @@ jaxbandits.run = run
 
 
 @pytest.mark.parametrize("held", ["worker", "coordinator"])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_one_process_ends_while_the_other_is_held_still_and_the_last_writes_the_tables(tmp_path, held):
     study, folder = tmp_path / "small.toml", tmp_path / "out"
     study.write_text(STUDY)

@@ -197,7 +197,7 @@ Simulation.play = play"""
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="distributed processes need an accelerator each")
 @pytest.mark.parametrize("coordinator_is_done", [False, True])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_two_distributed_processes_save_on_sigterm_and_resume(study, whole, tmp_path, coordinator_is_done):
     if coordinator_is_done:
         jaxbandits.run(study, out=tmp_path, shard="1/2")

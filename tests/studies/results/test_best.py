@@ -28,7 +28,7 @@ def grid(policy, regrets):
 
 
 @pytest.mark.parametrize("points", [30, 3])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_among_equal_settings_the_best_is_unbiased_and_its_interval_covers(points):
     rng, index = (
         np.random.default_rng(0),

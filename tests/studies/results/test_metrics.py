@@ -38,7 +38,7 @@ def folder(tmp_path_factory):
         ("late_stopped", "lowest", 0.5),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_best_is_at_the_right_end(folder, metric, chosen_by, exploration):
     results = jaxbandits.Results.load(folder)
     best = results.best(metric=metric)

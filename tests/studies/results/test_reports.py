@@ -184,7 +184,7 @@ def test_a_label_that_starts_with_an_underscore_is_in_the_legend(tmp_path):
     assert [text.get_text() for text in legend.get_texts()] == ["_mine", "b"]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_lists_of_their_own_beside_a_grid_are_reported(tmp_path):
     settings = {"pool_size": 9, "regularization": [1, 2], "Flat": {"exploration_schedule": [1, 1]}}
     settings["Falling"] = {"exploration_schedule": [2, 0.5]}
