@@ -33,6 +33,8 @@ _ON_A_GPU: dict[str, str | int | bool] = {
     # offsets, which no CUDA graph can hold.
     "xla_disable_hlo_passes": "triton-softmax-rewriter,dynamic-slice-annotator",
 }
+# Even a few kernels between two loops then make a CUDA graph.
+_SHORT_GRAPHS: dict[str, str | int | bool] = {"xla_gpu_graph_min_graph_size": 1}
 
 
 class Effort(enum.IntEnum):
@@ -46,7 +48,7 @@ class Effort(enum.IntEnum):
 def compiler_options(platform: str, effort: Effort) -> dict[str, str | int | bool]:
     """The options for a program on a device of that platform."""
     if platform == "gpu":
-        return dict(_ON_A_GPU)
+        return _ON_A_GPU | (_SHORT_GRAPHS if effort else {})
     if platform != "cpu":
         return {}
     # jax 0.10's older emitters compile in two thirds of the time, and play a tenth to a half slower.

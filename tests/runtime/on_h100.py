@@ -98,9 +98,7 @@ def small_loop():
     yield {
         "sums are ordered": all("unique_indices=true" in line for line in re.findall(r" scatter\(.*", text)),
         "loop in a graph": {
-            "ours": is_in_a_graph(xla_gpu_graph_min_graph_size=1),
-            "asked for": is_in_a_graph(
-                xla_gpu_graph_min_graph_size=1, xla_gpu_enable_command_buffer="FUSION,WHILE"
-            ),
+            "ours": is_in_a_graph(),
+            "asked for": is_in_a_graph(xla_gpu_enable_command_buffer="FUSION,WHILE"),
         },
     }
