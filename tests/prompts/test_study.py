@@ -68,7 +68,6 @@ def test_suboptimality_is_the_main_result(folder, command):
     )
 
 
-@pytest.mark.thorough
 def test_the_labels_are_where_the_curve_meets_the_baselines_end(folder):
     results = jaxbandits.Results.load(folder)
     curve = results.run_curves().loc["d-optimal"].mean()

@@ -30,7 +30,6 @@ def mine(command):
     sys.modules.pop("mine", None)
 
 
-@pytest.mark.thorough
 def test_the_manuals_policy_is_short_passes_the_check_and_learns_in_a_grid(mine):
     assert len(examples_of("docs/own-policy.md")[0].strip().replace("\n\n", "\n").splitlines()) <= 30
     assert mine("check mine:NoisyLeader")[:2] == (0, "mine:NoisyLeader passes.\n")

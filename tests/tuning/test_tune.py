@@ -189,7 +189,6 @@ def test_a_tuned_value_replaces_the_one_that_an_object_was_made_with(tmp_path):
         assert policy.exploration == tuning.parameters["exploration"] != 9
 
 
-@pytest.mark.thorough
 def test_the_study_of_a_python_object_opens_and_plays_the_tuned_policy(tmp_path):
     start, sizes = PriorMean(jnp.zeros(4)), {"settings": {"pool_size": POOL}, "horizon": 9, "steps": 2}
     tuning = jaxbandits.tune("duel-synthetic", start, "exploration", data=SMALL, out=tmp_path, **sizes)

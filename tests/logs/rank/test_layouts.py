@@ -128,7 +128,6 @@ def test_an_id_with_a_non_breaking_space_is_the_same_id():
     assert ranking.models["previous-item"].top(after="red\u00a0p4")["item"][0] == "red p5"
 
 
-@pytest.mark.thorough
 def test_a_grid_saves_the_point_that_is_best_on_validation_whatever_the_test_says():
     items = pd.DataFrame({"item": WALKS["item"].unique(), "colour": "red"})
     options = {"items": items, "models": ["short"]}

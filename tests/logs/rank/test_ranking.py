@@ -118,7 +118,7 @@ def test_validation_keeps_each_rows_ids_after_items_are_held_out(unseen, seed):
         ),
     ],
 )
-@pytest.mark.thorough
+@pytest.mark.thorough("combined-settings0-options0")
 def test_a_saved_model_scores_as_fit_unified_does_on_the_plain_rows(tmp_path, model, settings, options):
     cold = {"new_users": 0.1, "new_items": 0.1}
     settings = {"ridge": 3, "user_ridge": 5, "tolerance": 1e-5, **cold, **settings}

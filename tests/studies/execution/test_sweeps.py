@@ -221,7 +221,6 @@ def test_two_distributed_processes_save_on_sigterm_and_resume(study, whole, tmp_
     assert_same(tmp_path, whole)
 
 
-@pytest.mark.thorough
 def test_two_sweeps_on_one_folder(study, whole, tmp_path):
     late = prepare(study, tmp_path, "1/1")
     with ThreadPoolExecutor(2) as pool:
